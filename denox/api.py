@@ -1,0 +1,22 @@
+"""The public Python names."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+from denox_edge.control import controller
+from denox_edge.control.decision import DcsState, Decision, Mode
+from denox_shared.errors import BadInput
+from denox_shared.model import load_model
+from denox_shared.site import load_site
+
+__all__ = ["BadInput", "Controller", "DcsState", "Decision", "Mode"]
+
+
+class Controller(controller.Controller):
+    """The core that the agent runs. Call `step` once a cycle."""
+
+    @classmethod
+    def open(cls, site_file: str | PathLike[str], model_file: str | PathLike[str]) -> Self:
+        site = load_site(Path(site_file))
+        return cls(site, load_model(Path(model_file), site))

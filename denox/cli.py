@@ -1,0 +1,41 @@
+"""The `denox` command."""
+
+import json
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from denox.commands import demo, edge, history, learn, sim
+
+NEEDS_CLOUD = "this command needs the cloud extra ({} is missing); install denox[cloud]"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="denox", description="Hold NOx under the permit with the least ammonia.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for group in (demo, history, learn, sim, edge):
+        group.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    from denox_shared.errors import BadInput, Failed
+
+    try:
+        result = arguments.run(arguments)
+    except BadInput as error:
+        return _fail(str(error), 2)
+    except ModuleNotFoundError as error:
+        return _fail(NEEDS_CLOUD.format(error.name), 2)
+    except (Failed, OSError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 1)
+    print(json.dumps(result.data, allow_nan=False) if arguments.json else result.text)
+    return result.status
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"denox: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,5 @@
+from denox.commands import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

@@ -1,0 +1,76 @@
+"""What goes into a cycle besides the readings, and what comes out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from denox_shared.readings import Quality
+
+
+class Mode(StrEnum):
+    """The actual mode. The requested one is the site file's `mode`."""
+
+    WARMING_UP = "warming-up"
+    ADVISORY = "advisory"
+    HANDED_BACK = "handed-back"
+    READY = "ready"
+    IN_CONTROL = "in-control"
+
+
+@dataclass(frozen=True)
+class DcsState:
+    """The DCS's side of the handshake in this cycle. None or NaN is a value that could not be read."""
+
+    enable: bool | None
+    working: Mapping[str, float | None]
+    """What each setpoint's own address holds."""
+    operator_low: Mapping[str, float | None] = field(default_factory=dict)
+    operator_high: Mapping[str, float | None] = field(default_factory=dict)
+    fault: str | None = None
+    """Trouble that the link saw, such as writes that do not stick, as a clause. It hands back."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A tag's expected reading `horizon` seconds ahead, with a 90 % band."""
+
+    horizon: float
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Average:
+    """Where one limit stands, on the permit's basis."""
+
+    label: str
+    max: float
+    so_far: float | None
+    """Mean of the valid readings in the current block or window."""
+    expected: float | None = None
+    """Where the plan expects it to end."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    time: datetime
+    mode: Mode
+    reason: str
+    """One sentence for an operator."""
+    setpoints: dict[str, float] = field(default_factory=dict)
+    """To be written, and already passed by the guard. Empty unless in control."""
+    advice: dict[str, float] = field(default_factory=dict)
+    """What denox would set, in any mode in which it has a plan."""
+    alarms: dict[str, str] = field(default_factory=dict)
+    """A sentence for each standing alarm, under a key that stays the same while it stands."""
+    bad: dict[str, Quality] = field(default_factory=dict)
+    """The readings that were not believed, and why."""
+    forecasts: dict[str, Forecast] = field(default_factory=dict)
+    averages: tuple[Average, ...] = ()
+
+    @property
+    def ready(self) -> bool:
+        """The value for the handshake's `ready`."""
+        return self.mode in (Mode.READY, Mode.IN_CONTROL)

@@ -1,0 +1,1 @@
+"""Connections to the plant. Each protocol implements `link.Link`."""

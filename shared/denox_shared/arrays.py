@@ -1,0 +1,20 @@
+"""Array types, and the few array idioms that several packages need."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+Ints = NDArray[np.integer]
+Mask = NDArray[np.bool_]
+
+
+def age(happened: Mask) -> Ints:
+    """Rows since `happened` was last true, down axis 0. Before the first time, rows since the start plus one."""
+    rows = np.arange(len(happened)).reshape(-1, *[1] * (happened.ndim - 1))
+    return rows - np.maximum.accumulate(np.where(happened, rows, -1), axis=0)
+
+
+def carry_forward(values: Floats) -> Floats:
+    """Replace each NaN with the last number above it. Leading NaNs stay."""
+    rows = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
+    return np.take_along_axis(values, np.maximum(rows - age(~np.isnan(values)), 0), axis=0)

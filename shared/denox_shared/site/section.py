@@ -1,0 +1,58 @@
+"""What every table of the site file has in common."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    StrictFloat,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from denox_shared.durations import format_duration, parse_duration
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name."""
+    matches = get_close_matches(name, list(known), n=1, cutoff=0)
+    return f"; the nearest is {matches[0]!r}" if matches else ""
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError(f"the low end {bounds[0]:g} must be below the high end {bounds[1]:g}")
+    return bounds
+
+
+def _beside_site_file(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or {}).get("folder", Path()) / path
+
+
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    PlainSerializer(format_duration),
+    WithJsonSchema({"type": "string", "examples": ["60s", "5min", "1h"]}),
+]
+Range = Annotated[tuple[StrictFloat, StrictFloat], AfterValidator(_ascending)]
+SitePath = Annotated[Path, AfterValidator(_beside_site_file)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}{nearest(key, cls.model_fields)}")
+        return table

@@ -1,0 +1,1 @@
+"""Simulated plants, their instruments and DCS, replay, baselines and scoring."""

@@ -1,0 +1,86 @@
+"""What denox is measured against: the floor, and PIDs tuned with hindsight."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from denox_shared.arrays import Floats, Ints
+from denox_shared.permit import block_edges
+from denox_simulator.pid import Pid, Tuning
+from denox_simulator.plants import Plant
+from denox_simulator.plants.plant import Process
+from denox_simulator.scoring import Trace
+from denox_simulator.unit import Unit
+
+REQUIRED_COMPLIANCE = 0.99
+GAINS = (0.1, 0.2, 0.35, 0.6, 1.0, 1.6, 2.5)
+RESETS = (2.5, 5, 10, 20, 40)
+FEEDFORWARDS = (0, 0.5, 1, 1.3)
+TRIMS = (0.5, 1, 1.5)
+
+
+def run_pid(plant: Plant, tuning: Tuning | None = None) -> Trace:
+    """With no tuning, this is the as-found loop with its operators."""
+    unit = Unit(plant, tuning)
+    while not unit.finished:
+        unit.advance()
+    return unit.trace()
+
+
+def best_pid(plant: Plant, trimmed: bool = False) -> Tuning:
+    """The cheapest loop of the grid that is 99 % compliant in this very weather, or else the most compliant."""
+    loops = np.array(list(product(GAINS, RESETS, FEEDFORWARDS, TRIMS if trimmed else [0])))
+    # Every loop searches its own aim, in percent of the limit, by steps that halve.
+    percent = np.full(len(loops), 36)
+    tried = []
+    for step in (32, 16, 8, 4, 2, 1, 1):
+        candidates = np.column_stack([(percent + step) / 100, loops])
+        compliance, reagent = _try_loops(plant, Tuning(*candidates.T))
+        percent += step * (compliance >= REQUIRED_COMPLIANCE)
+        tried.append(np.column_stack([reagent, -np.minimum(compliance, REQUIRED_COMPLIANCE), candidates]))
+    results = np.concatenate(tried)
+    return Tuning(*results[np.lexsort(results.T[:2])[0], 2:].tolist())
+
+
+def _blocks(plant: Plant) -> Ints:
+    """Which of the first limit's blocks each minute falls in."""
+    edges = block_edges(plant.times[0], plant.times[-1], plant.site.limits[0].average, plant.site.zone)
+    return np.searchsorted(edges, plant.times, "right") - 1
+
+
+def _try_loops(plant: Plant, tunings: Tuning) -> Sequence[Floats]:
+    """Each loop's compliance and reagent. Only block sums are kept, so a year fits in memory."""
+    block, shape = _blocks(plant), np.shape(tunings.aim)
+    process, pid = Process(plant, shape), Pid(plant, tunings)
+    sums, reagent, demand = np.zeros((block[-1] + 1, *shape)), np.zeros_like(process.flow), process.flow
+    for minute in range(plant.minutes):
+        sums[block[minute]] += process.nox
+        reagent += process.flow
+        demand = pid.move(minute, process.reading, demand)
+        process.advance(demand)
+    return (sums / np.bincount(block)[:, None] <= plant.site.limits[0].max).mean(axis=0), reagent.sum(axis=-1)
+
+
+def floor(plant: Plant) -> float:
+    """The least mean reagent that meets every block, knowing the future.
+
+    Each minute may take any steady dose, free of lags and rate limits. Within a block, the best doses share
+    one price of NOx, which bisection finds. A block that no dose can meet is charged the largest dose.
+    """
+    setpoints, limit = list(plant.site.setpoints.values()), plant.site.limits[0]
+    block, minutes = _blocks(plant), np.arange(plant.minutes, dtype=float)
+    doses = np.geomspace(*setpoints[0].range, 240)
+    sides = np.ones((plant.minutes, len(setpoints)))
+    nox = np.column_stack([plant.steady_outlet(minutes, dose * sides)[0] for dose in doses])
+    log_price, step = np.full(block[-1] + 1, np.log(plant.nominal_dose / limit.max)), 6.0
+    ends = []
+    for _ in range(20):
+        best = np.argmin(doses + np.exp(log_price)[block, None] * nox, axis=1)
+        excess = np.bincount(block, nox[np.arange(plant.minutes), best] - limit.max)
+        # Weak duality: this bounds the block's reagent from below at any price, and is tight at the right one.
+        ends.append(np.bincount(block, doses[best]) + np.exp(log_price) * excess)
+        log_price += step * np.sign(excess)
+        step /= 2
+    least = np.minimum(np.max(ends, axis=0), np.bincount(block) * doses[-1])
+    return float(least.sum() / plant.minutes * len(setpoints))

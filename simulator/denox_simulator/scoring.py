@@ -1,0 +1,56 @@
+"""How a run is judged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from denox_shared.arrays import Floats, Mask
+from denox_shared.permit import Averages, average
+from denox_shared.site import Site
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A run, with a row per cycle."""
+
+    times: Floats
+    emissions: Mapping[str, Floats]
+    """By tag, on the permit's basis. A simulated plant gives what a perfect analyser would read."""
+    flow: Floats
+    """A column per setpoint."""
+    demand: Floats
+    in_control: Mask
+
+    def averages(self, site: Site) -> list[Averages]:
+        return [average(site, limit, self.times, self.emissions[limit.tag]) for limit in site.limits]
+
+
+@dataclass(frozen=True)
+class Score:
+    compliance: float | None
+    """The share of averages that meet the limit, for the limit that does worst."""
+    reagent: float
+    """Mean flow, summed over the setpoints."""
+    slip: float | None
+    peak: float
+    """99th percentile of the first limited tag, cycle by cycle."""
+    travel: float
+    """Mean change of demand per cycle."""
+    in_control: float
+    """The share of cycles in which the DCS followed denox."""
+
+    def waste(self, floor: float) -> float:
+        return self.reagent - floor
+
+
+def score(site: Site, trace: Trace) -> Score:
+    shares = [share for averages in trace.averages(site) if (share := averages.compliance) is not None]
+    return Score(
+        compliance=min(shares, default=None),
+        reagent=float(np.nanmean(trace.flow.sum(axis=1))),
+        slip=float(np.nanmean(trace.emissions["slip"])) if "slip" in trace.emissions else None,
+        peak=float(np.nanquantile(trace.emissions[site.limits[0].tag], 0.99)),
+        travel=float(np.nanmean(np.abs(np.diff(trace.demand, axis=0)).sum(axis=1))),
+        in_control=float(trace.in_control.mean()),
+    )
