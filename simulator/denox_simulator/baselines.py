@@ -14,8 +14,8 @@ from denox_simulator.scoring import Trace
 from denox_simulator.unit import Unit
 
 REQUIRED_COMPLIANCE = 0.99
-GAINS = (0.1, 0.2, 0.35, 0.6, 1.0, 1.6, 2.5)
-RESETS = (2.5, 5, 10, 20, 40)
+GAINS = (0.1, 0.2, 0.35, 0.6, 1.0, 1.6, 2.5, 3.5, 5)
+RESETS = (1.5, 2.5, 4, 6, 10, 16, 30)
 FEEDFORWARDS = (0, 0.5, 1, 1.3)
 TRIMS = (0.5, 1, 1.5)
 

@@ -25,7 +25,9 @@ class Tuning:
     """How much of the block's error so far the aim tries to make up."""
 
 
-AS_FOUND = Tuning(aim=0.76, gain=0.3, reset=20, feedforward=0.8)
+def as_found(plant: Plant) -> Tuning:
+    """A slack loop, aimed well under the limit."""
+    return Tuning(aim=plant.usual_aim, gain=0.3, reset=20, feedforward=0.8)
 
 
 class Pid:
@@ -78,7 +80,7 @@ class Operators:
         if minute >= self._manual_until:
             # Back in automatic, the sides drift back to an even split.
             return automatic + 0.02 * (automatic.mean() - automatic)
-        error = reading / plant.site.limits[0].max - AS_FOUND.aim
+        error = reading / plant.site.limits[0].max - plant.usual_aim
         alarmed = abs(error) > 0.45 and self._next_look - minute > 10
         if minute >= self._next_look:
             correction = np.clip(0.6 * error + random.normal(0, 0.18, len(demand)), -0.4, 0.6)

@@ -7,7 +7,7 @@ import numpy as np
 from denox_shared.arrays import Floats
 from denox_shared.table import History
 from denox_simulator.dcs import Dcs
-from denox_simulator.pid import AS_FOUND, Operators, Pid, Tuning
+from denox_simulator.pid import Operators, Pid, Tuning, as_found
 from denox_simulator.plants import Plant
 from denox_simulator.plants.plant import Process
 from denox_simulator.scoring import Trace
@@ -21,7 +21,7 @@ class Unit:
         self.process = Process(plant)
         self.dcs = Dcs(dict(zip(self.site.setpoints, self.process.flow.tolist(), strict=True)))
         self.minute = 0
-        self._pid = Pid(plant, tuning or AS_FOUND)
+        self._pid = Pid(plant, tuning or as_found(plant))
         self._operators = None if tuning else Operators(plant, manual)
         self._slip_noise = np.random.default_rng([plant.seed, 3]).normal(1, 0.05, plant.minutes)
         self._truth: list[tuple[Floats, Floats, Floats, Floats, bool]] = []

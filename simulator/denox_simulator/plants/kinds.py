@@ -200,6 +200,7 @@ def make_plant(kind: str, days: float, seed: int = 0, draw: int = 0) -> Plant:
         molar_load / np.median(molar_load),
         dose,
         elasticity,
+        0.78 if isinstance(design.reactor, Scr) else 0.87,
         seed,
     )
 

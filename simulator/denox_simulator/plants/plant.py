@@ -53,6 +53,8 @@ class Plant:
     """For each side: holds NOx near the limit at nominal load."""
     elasticity: float
     """Roughly the percent that NOx falls for 1 % more reagent. PID gains are scaled by it."""
+    usual_aim: float
+    """Where the operators hold NOx, as a share of the limit."""
     seed: int
     start: datetime = START
 
