@@ -1,0 +1,34 @@
+"""The clean form of a history: a CSV file with `time` in UTC and a column per tag."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from denox_shared.files import replacing
+from denox_shared.table import History
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def header_for(tag: str) -> str:
+    """The tag's name, behind an apostrophe where a spreadsheet would run it as a formula."""
+    return f"'{tag}" if tag.startswith(FORMULA_STARTS) else tag
+
+
+def write_history(history: History, path: Path) -> None:
+    milliseconds = np.round(history.times * 1000).astype("datetime64[ms]")
+    whole_seconds = not (milliseconds.view(np.int64) % 1000).any()
+    stamps = np.datetime_as_string(milliseconds, unit="s" if whole_seconds else "ms", timezone="UTC")
+    columns = [pa.array(stamps), *(pa.array(column, from_pandas=True) for column in history.values.T)]
+    headers = ["time", *map(header_for, history.tags)]
+    with replacing(path) as scratch:
+        # Spreadsheets need the byte-order mark to read other than ASCII.
+        encoding = "ascii" if "".join(headers).isascii() else "utf-8-sig"
+        with scratch.open("w", encoding=encoding, newline="") as file:
+            csv.writer(file, lineterminator="\n").writerow(headers)
+        with scratch.open("ab") as body:
+            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+            pyarrow.csv.write_csv(pa.table(columns, names=headers), body, options)
