@@ -1,0 +1,1 @@
+"""Serving a rig over the protocols that a plant speaks."""
