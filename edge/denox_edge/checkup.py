@@ -1,0 +1,31 @@
+"""Everything that would keep the agent from working, found without a write."""
+
+from pathlib import Path
+
+from denox_edge.links.plant import PlantLink, address_problems
+from denox_edge.lock import make_folder
+from denox_shared.errors import BadInput
+from denox_shared.model import load_model
+from denox_shared.site import Site
+
+
+async def link_problems(site: Site, state: Path, timeout: float) -> list[str]:
+    make_folder(state)
+    problems = list(address_problems(site))
+    try:
+        link = PlantLink(site, state)
+    except BadInput as error:
+        return [*problems, str(error)]
+    try:
+        return problems + await link.check(timeout)
+    finally:
+        await link.close()
+
+
+def model_problems(site: Site, path: Path) -> list[str]:
+    try:
+        model = load_model(path, site)
+    except BadInput as error:
+        return [str(error)]
+    why = model.why_it_cannot_control(site) if site.mode == "closed-loop" else None
+    return [f"model file {path}: it predicts but cannot control, since {why}"] if why else []

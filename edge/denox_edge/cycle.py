@@ -1,0 +1,35 @@
+"""What the agent tells its observers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from denox_edge.control.decision import Decision
+from denox_edge.links.link import Outcome
+
+
+@dataclass(frozen=True)
+class Write:
+    """One setpoint that was sent."""
+
+    setpoint: str
+    before: float
+    value: float
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """A cycle that reached a decision in time."""
+
+    readings: Mapping[str, float]
+    decision: Decision
+    writes: tuple[Write, ...]
+    alarms: Mapping[str, str]
+    """The decision's alarms and the agent's own."""
+    snapshot: Mapping[str, Any] | None
+    """The controller's, if it keeps one."""
+    seconds: float
+    """From the start of the read to the end of the last write."""
+    missed: int
+    """Cycles since the agent started that ended with no heartbeat."""

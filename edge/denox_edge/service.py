@@ -1,0 +1,59 @@
+"""The agent with all that surrounds it on a gateway: links, state folder, outbox, metrics and watchdog."""
+
+import asyncio
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from denox_edge import systemd
+from denox_edge.agent import Agent, Observer, Stepper
+from denox_edge.links.plant import PlantLink, address_problems
+from denox_edge.lock import sole_use
+from denox_edge.logs import json_logs
+from denox_edge.outbox import Outbox
+from denox_shared.errors import BadInput
+from denox_shared.site import Site
+
+
+@contextmanager
+def open_agent(
+    site: Site, controller: Stepper, state: Path, observers: Iterable[Observer] = ()
+) -> Iterator[Agent]:
+    """Inside an event loop: `with open_agent(...) as agent: await agent.run()`, until `agent.stop()`."""
+    if problems := list(address_problems(site)):
+        raise BadInput(f"the site file is not ready for the gateway: {'; '.join(problems)}")
+    with ExitStack() as stack:
+        stack.enter_context(sole_use(state))
+        link = PlantLink(site, state)
+        outbox = stack.enter_context(closing(Outbox(site, state)))
+        if outbox.snapshot is not None and hasattr(controller, "restore"):
+            controller.restore(outbox.snapshot)
+        agent = Agent(site, controller, link, [outbox, *observers])
+        outbox.note("start", site.mode, f"The agent started for {site.name}.")
+        if site.gateway.metrics_port is not None:
+            from denox_edge.metrics import Metrics
+
+            agent.observers.append(metrics := Metrics(outbox))
+            stack.enter_context(metrics.served(site.gateway.metrics_port))
+        try:
+            yield agent
+        except BaseException as error:
+            outbox.note("stop", "failed", f"The agent stopped and handed back, on {error!r}.")
+            raise
+        outbox.note("stop", "asked", "The agent stopped and handed back.")
+
+
+def serve(site: Site, controller: Stepper, state: Path, observers: Iterable[Observer] = ()) -> int:
+    """Be the whole process, until SIGTERM or SIGINT. Returns the number of cycles."""
+
+    async def until_signalled() -> int:
+        with open_agent(site, controller, state, [*observers, systemd.feed_watchdog]) as agent:
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, agent.stop)
+            systemd.started(site.cycle)
+            await agent.run()
+        return agent.cycles
+
+    with json_logs():
+        return asyncio.run(until_signalled())
