@@ -1,0 +1,103 @@
+"""What the server says of its nodes, and whether each is fit for the point that it serves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from asyncua import ua
+
+from denox_edge.links.link import Point
+from denox_edge.links.opcua.session import Session, ask
+from denox_edge.links.opcua.values import NUMERIC, Type, code, code_name, content
+from denox_shared.site.opcua import NodeName
+from denox_shared.site.section import nearest
+
+_ATTRIBUTES = ("BrowseName", "DataType", "AccessLevel", "UserAccessLevel", "Value")
+_READ, _WRITE = 1, 2
+
+
+@dataclass(frozen=True)
+class Node:
+    id: ua.NodeId
+    name: str | None
+    type: Type
+    """Null where the server does not say."""
+    access: int
+    data: ua.DataValue
+
+    @property
+    def readable(self) -> bool:
+        return bool(self.access & _READ)
+
+    @property
+    def writable(self) -> bool:
+        return bool(self.access & _WRITE)
+
+    @property
+    def type_name(self) -> str:
+        return self.type.name + "[]" * isinstance(content(self.data), list)
+
+
+async def describe(session: Session, ids: Sequence[ua.NodeId]) -> list[Node]:
+    answers = iter(await session.read([ask(id, ua.AttributeIds[name]) for id in ids for name in _ATTRIBUTES]))
+    nodes = []
+    for id in ids:
+        name, declared, *levels = (content(next(answers)) for _ in _ATTRIBUTES[:-1])
+        data = next(answers)
+        # A server that keeps its access levels to itself has its say when it is written to.
+        anyone, user = (_READ | _WRITE if level is None else level for level in levels)
+        nodes.append(Node(id, name and name.Name, _type(declared, data), anyone & user, data))
+    return nodes
+
+
+def _type(declared: ua.NodeId | None, data: ua.DataValue) -> Type:
+    """A PLC's own types (REAL, WORD) and abstract ones (Number) show what they are in the value."""
+    if declared and declared.NamespaceIndex == 0 and declared.Identifier in range(1, Type.ExtensionObject):
+        return Type(declared.Identifier)
+    return data.Value.VariantType if data.Value and isinstance(data.Value.VariantType, Type) else Type.Null
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The points as one session finds them."""
+
+    nodes: dict[Point, Node]
+    """Those that may be used."""
+    faults: dict[Point, str]
+    """Why each of the others may not."""
+
+
+async def survey(session: Session, names: Mapping[Point, NodeName], written: set[Point]) -> Survey:
+    ids = {point: id for point, name in names.items() if (id := session.resolve(name))}
+    found = dict(zip(ids, await describe(session, list(ids.values())), strict=True))
+    faults = {}
+    for point, name in names.items():
+        if point not in found:
+            faults[point] = f"the server has no namespace {name.namespace!r}" + nearest(
+                name.namespace, session.namespaces
+            )
+        elif fault := _fault(point, name, found[point], point in written):
+            faults[point] = fault
+    return Survey({point: node for point, node in found.items() if point not in faults}, faults)
+
+
+def _fault(point: Point, name: NodeName, node: Node, written: bool) -> str | None:
+    status = code(node.data)
+    if status in (ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid):
+        return "the server has no such node"
+    if status == ua.StatusCodes.BadAttributeIdInvalid:
+        return "the node is not a variable"
+    if name.browse_name and node.name != name.browse_name:
+        return f"the node is called {node.name!r}, not {name.browse_name!r}, so it may be another variable"
+    if node.type == Type.Null:
+        return f"the node shows no type ({code_name(status)})" if written else None
+    if point.kind == "clock":
+        fits, wanted = {Type.DateTime}, "a DateTime"
+    elif point.kind in ("setpoint", "advice", "operator_low", "operator_high"):
+        fits, wanted = NUMERIC - {Type.Boolean}, "a number"
+    else:
+        fits, wanted = NUMERIC, "a number or Boolean"
+    if node.type not in fits or isinstance(content(node.data), list):
+        return f"the node holds {node.type_name}, not {wanted}"
+    if written and not node.writable:
+        return "the node is not writable for this user"
+    return None
