@@ -4,7 +4,15 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 
 from denox_shared.site.section import Duration, Section, SitePath
 
@@ -28,9 +36,16 @@ def _one_topic(topic: str) -> str:
     return topic
 
 
+def _keys(path: object) -> object:
+    if isinstance(path, str):
+        steps = re.findall(r"\[(\d{1,9})\]|([^.\[]+)", path.removeprefix("$."))
+        return [key or int(index) for index, key in steps]
+    return path
+
+
 Topic = Annotated[str, AfterValidator(_one_topic)]
 Span = Annotated[Duration, Field(gt=0)]
-JsonPath = str | tuple[StrictInt | str, ...]
+JsonPath = Annotated[tuple[StrictInt | str, ...], BeforeValidator(_keys), Field(min_length=1)]
 
 
 class Broker(Section):
@@ -112,7 +127,7 @@ class MqttAddress(Section):
     """To its quality, which must equal `good`."""
     good: StrictBool | StrictInt | str = True
     measurement: str | None = None
-    tags: dict[str, str] = {}
+    tags: dict[str, str] = Field(default_factory=dict)
     """Telegraf tags that the metric must have."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     """The default is "ms" for Kepware, Neuron and Sparkplug, and "s" for the rest."""
@@ -134,7 +149,7 @@ class MqttAddress(Section):
         if self.topic == self.publish:
             raise ValueError("topic and publish must differ, or denox would read back its own words")
         own = _FORMAT_KEYS[self.format]
-        given = self.model_dump(exclude_defaults=True).keys()
+        given = set(self.model_dump(exclude_defaults=True))
         if foreign := sorted(given & set().union(*_FORMAT_KEYS.values()) - own):
             raise ValueError(f"format {self.format!r} takes no {' or '.join(foreign)}")
         if missing := own & {"name", "path"} - given:
@@ -142,3 +157,9 @@ class MqttAddress(Section):
         if self.format == "sparkplug" and not _SPARKPLUG_TOPIC.fullmatch(self.topic or ""):
             raise ValueError("topic must be spBv1.0/GROUP/NDATA/NODE or spBv1.0/GROUP/DDATA/NODE/DEVICE")
         return self
+
+    @property
+    def per_second(self) -> float:
+        """How many of the publisher's time units make a second."""
+        unit = self.time_unit or ("ms" if self.format in ("kepware", "neuron", "sparkplug") else "s")
+        return {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[unit]

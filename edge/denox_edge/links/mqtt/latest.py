@@ -1,0 +1,93 @@
+"""The latest value of one point, and whether it is still fit for control."""
+
+import math
+from dataclasses import dataclass
+
+from denox_edge.links.link import Point
+from denox_edge.links.mqtt.payloads import Sample, moment, number
+from denox_shared.durations import format_duration
+from denox_shared.site.mqtt import MqttAddress
+
+EARLIEST_TIME = 946_684_800
+"""The year 2000. An earlier stamp is an unset clock or a wrong unit."""
+
+
+@dataclass(frozen=True)
+class Arrival:
+    wall: float
+    """Only for judging a publisher's stamp."""
+    now: float
+    """On the monotonic clock, by which values age."""
+    retained: bool = False
+
+
+class Latest:
+    def __init__(self, point: Point, address: MqttAddress, max_age: float, max_skew: float) -> None:
+        self.point, self.address = point, address
+        # A Sparkplug node reports only changes, and the broker announces its death.
+        self._max_age = address.max_age or (math.inf if address.format == "sparkplug" else max_age)
+        self._max_skew = max_skew
+        self._series: object = None
+        self._series_until = self._mixed_until = -math.inf
+        self.forget()
+
+    def forget(self, why: str = "no message has held it") -> None:
+        self._flaw: str | None = why
+        self._value = math.nan
+        self._stamp = self._until = -math.inf
+        self._awaits_life = False
+
+    def value(self, now: float) -> float:
+        return math.nan if self.problem(now) else self._value
+
+    def problem(self, now: float) -> str | None:
+        if now < self._mixed_until:
+            return "it matches more than one series; add measurement or tags"
+        if self._flaw or now < self._until:
+            return self._flaw
+        return "it is stale: the publisher has stopped, is late, or has a slow clock"
+
+    def take(self, sample: Sample, arrival: Arrival) -> None:
+        address, now = self.address, arrival.now
+        stamped = address.trust_time and sample.stamp is not None
+        stamp = moment(sample.stamp, address.per_second) if stamped else arrival.wall
+        if arrival.retained and now < self._until:
+            return
+        if arrival.retained and not (stamped and self.point.kind == "tag"):
+            self._flaw = "only a retained message has held it, which may be of any age"
+            return
+        self._note_series(sample.series, now)
+        is_time = self.point.kind == "clock"
+        value = moment(sample.value, address.per_second) if is_time else number(sample.value)
+        if flaw := sample.flaw or self._implausible(sample, value, stamp - arrival.wall, stamp):
+            self._flaw = flaw
+            return
+        if stamped and stamp < self._stamp and now < self._until:
+            return
+        age = max(0, arrival.wall - stamp - self._max_skew)
+        # Kepware stamps a value with its last change, so a live repeat of it is news of a steady tag.
+        if address.format == "kepware" and (stamp, value) == (self._stamp, self._value):
+            age = 0
+        self._flaw, self._value, self._stamp = None, value, stamp if stamped else -math.inf
+        self._until = now + self._max_age - age
+        self._awaits_life = arrival.retained
+
+    def source_lives(self, now: float) -> None:
+        """Silence means no change only while the signs of life have had no gap."""
+        if now < self._until or self._awaits_life:
+            self._until, self._awaits_life = now + self._max_age, False
+
+    def _implausible(self, sample: Sample, value: float, ahead: float, stamp: float) -> str | None:
+        if math.isnan(value):
+            return f"{sample.value!r:.40} is not a {'time' if self.point.kind == 'clock' else 'number'}"
+        if not stamp >= EARLIEST_TIME or stamp > 10 * EARLIEST_TIME:
+            return f"its time {sample.stamp!r:.40} is implausible; check time_unit, and that text has a zone"
+        if ahead > self._max_skew:
+            return f"its time is {format_duration(round(ahead))} ahead of the gateway's clock"
+        return None
+
+    def _note_series(self, series: object, now: float) -> None:
+        if series is not None:
+            if series != self._series and now < self._series_until:
+                self._mixed_until = now + self._max_age
+            self._series, self._series_until = series, now + self._max_age

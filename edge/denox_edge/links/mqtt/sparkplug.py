@@ -1,0 +1,132 @@
+"""Following one Sparkplug B edge node and its devices through birth, data and death."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from denox_edge.links.mqtt.latest import Arrival, Latest
+from denox_edge.links.mqtt.payloads import Sample
+from denox_edge.links.mqtt.sparkplug_payload import (
+    BOOLEAN,
+    GOOD_QUALITY,
+    SparkplugPayload,
+    leaves,
+    quality_of,
+    value_of,
+)
+
+BETWEEN_REBIRTHS = 5.0
+"""Seconds. A birth repeats every metric to every subscriber, so it is not asked for in a burst."""
+LONGEST_DELAY = 60.0
+"""Seconds. Older data is a backlog, even if the node does not mark it as historical."""
+_KINDS = ("NBIRTH", "NDATA", "NDEATH", "DBIRTH", "DDATA", "DDEATH")
+
+
+def split_topic(topic: str) -> tuple[str, str, str, str]:
+    """The group, kind of message, node and device, each empty if the topic has none."""
+    _, group, kind, node, device = [*topic.split("/", 4), "", "", "", ""][:5]
+    return group, kind, node, device
+
+
+class Node:
+    def __init__(self, group: str, node: str) -> None:
+        # The sequence runs across all of a node's devices, so all must be heard.
+        self.subscription = f"spBv1.0/{group}/+/{node}/#"
+        self._command_topic = f"spBv1.0/{group}/NCMD/{node}"
+        self._wanted: dict[str, dict[str, list[Latest]]] = {}
+        self.reset()
+
+    def follow(self, device: str, latest: Latest) -> None:
+        self._wanted.setdefault(device, {}).setdefault(str(latest.address.name), []).append(latest)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, as on a new connection."""
+        self._asked = -math.inf
+        self._lose("its Sparkplug node has sent no birth")
+
+    def rebirth_request(self, arrival: Arrival) -> tuple[str, bytes] | None:
+        """The topic and message to send, if a birth is needed and was not asked for just now."""
+        if self._next_seq is not None or arrival.now - self._asked < BETWEEN_REBIRTHS:
+            return None
+        self._asked = arrival.now
+        stamp = round(1000 * arrival.wall)
+        metric = {"name": "Node Control/Rebirth", "timestamp": stamp, "datatype": BOOLEAN}
+        request = SparkplugPayload(timestamp=stamp, metrics=[metric | {"boolean_value": True}])
+        return self._command_topic, request.SerializeToString()
+
+    def take(self, kind: str, device: str, message: bytes, arrival: Arrival) -> None:
+        if kind not in _KINDS or arrival.retained:
+            return None
+        try:
+            payload = SparkplugPayload.FromString(message)
+        except (DecodeError, UnicodeDecodeError):
+            return self._lose("its node sent a message that is not Sparkplug B")
+        if kind == "NDEATH":
+            # The will of an earlier session may arrive after the birth of this one.
+            session = _session(payload)
+            if session is None or self._session in (None, session):
+                self._lose("its Sparkplug node has died")
+            return None
+        if kind == "NBIRTH":
+            self._lose("its Sparkplug node's birth does not name it, or its device has sent no birth")
+            self._session = _session(payload)
+        elif self._next_seq is None:
+            return None
+        elif payload.seq != self._next_seq:
+            return self._lose("a message from its Sparkplug node went missing")
+        self._next_seq = (payload.seq + 1) % 256
+        if kind == "DDEATH":
+            self._forget(device, "its Sparkplug device has died")
+        elif device in self._wanted:
+            self._take_metrics(device, payload, kind.endswith("BIRTH"), arrival)
+        return None
+
+    def _take_metrics(self, device: str, payload: Any, birth: bool, arrival: Arrival) -> None:
+        if birth:
+            self._forget(device, "its Sparkplug birth does not name it")
+            aliases = {metric.alias: metric.name for metric in payload.metrics if metric.HasField("alias")}
+            types = {name: metric.datatype for name, metric in _named(payload, aliases)}
+            self._born[device] = aliases, types
+        aliases, types = self._born.get(device, ({}, {}))
+        for name, metric in _named(payload, aliases):
+            if name not in types:
+                return self._lose("its Sparkplug node sent a metric that no birth named")
+            if metric.is_historical:
+                continue
+            # In a birth, a metric's own stamp may be its last change, long ago.
+            stamp = (0 if birth else metric.timestamp) or payload.timestamp or None
+            quality = quality_of(metric)
+            for latest in self._wanted[device].get(name, ()):
+                flaw = None if quality == GOOD_QUALITY else f"its Sparkplug quality is {quality}"
+                if stamp and latest.address.trust_time and arrival.wall - stamp / 1000 > LONGEST_DELAY:
+                    flaw = "its time is over a minute behind the gateway's clock"
+                # The sequence number has settled the order, whatever the stamps say.
+                latest.forget()
+                latest.take(Sample(value_of(metric, types[name]), stamp, flaw), arrival)
+        return None
+
+    def _forget(self, device: str, why: str) -> None:
+        self._born.pop(device, None)
+        for followers in self._wanted.get(device, {}).values():
+            for latest in followers:
+                latest.forget(why)
+
+    def _lose(self, why: str) -> None:
+        self._born: dict[str, tuple[dict[int, str], dict[str, int]]] = {}
+        self._next_seq: int | None = None
+        self._session: object = None
+        for device in self._wanted:
+            self._forget(device, why)
+
+
+def _named(payload: Any, aliases: dict[int, str]) -> Iterator[tuple[str, Any]]:
+    for metric in payload.metrics:
+        by_alias = aliases.get(metric.alias, "") if metric.HasField("alias") else ""
+        yield from leaves(metric.name or by_alias, metric)
+
+
+def _session(payload: Any) -> object:
+    return next((value_of(metric, 0) for metric in payload.metrics if metric.name == "bdSeq"), None)
