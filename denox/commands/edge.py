@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from denox.commands import Commands, Result, add_command, add_group
+from denox.commands import Commands, Result, add_command, add_group, edge_opcua
 
 CHECK_TIMEOUT = 5.0
 
@@ -14,6 +14,7 @@ def register(commands: Commands) -> None:
     group = add_group(commands, "edge", "Run and commission the agent on the plant's gateway.")
     add_stateful(group, "run", run, "site", "model")
     add_stateful(group, "check", check, "site").add_argument("--model", type=Path, help="the model file")
+    edge_opcua.register(group)
     add_stateful(group, "status", status)
     parser = add_stateful(group, "audit", audit)
     parser.add_argument("--last", type=_count, default=50, metavar="N", help="entries (50); 0 shows all")

@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Protocol
 
-from denox_edge.clocks import CLOCK, Lockstep, OwnClock, Tick
+from denox_edge.clocks import CLOCK, FRESH_FOR, Lockstep, OwnClock, Tick
 from denox_edge.control.decision import DcsState, Decision
 from denox_edge.cycle import Cycle
 from denox_edge.handshake import ENABLE, Handshake, enabled
@@ -22,8 +22,6 @@ log = logging.getLogger(__name__)
 
 MISSED_CYCLES_TO_HAND_BACK = 3
 FIRST_CONNECTION = 5.0
-FRESH_FOR = 0.1
-"""After this many seconds, the operator's switch is read again before a setpoint is written."""
 
 Observer = Callable[[Cycle], None]
 Thought = tuple[Decision, Mapping[str, Any] | None]
@@ -52,8 +50,7 @@ class Agent:
         self._thinker = Worker("controller")
         self._thinking: Future[Thought] | None = None
         self._tags = {name: Point("tag", name) for name in site.tags}
-        # The clock comes last, so that it is read after the values that must belong to it.
-        wanted = sorted((p for p in addresses(site) if p.kind != "advice"), key=lambda p: p == CLOCK)
+        wanted = [point for point in addresses(site) if point.kind != "advice"]
         self._clock = (
             Lockstep(link, wanted, self._sleep, lambda: self._handshake.finish())
             if CLOCK in wanted
@@ -67,8 +64,8 @@ class Agent:
             self._stopping.set_result(None)
 
     async def run(self) -> None:
-        await self.link.start()
         try:
+            await self.link.start()
             patience = time.monotonic() + FIRST_CONNECTION
             while self.link.trouble and time.monotonic() < patience and await self._sleep(0.01):
                 pass
@@ -112,10 +109,12 @@ class Agent:
         writes = await self._handshake.send(decision, setpoints, tick.values)
         if writes:
             self._clock.after_write()
+        if await self._clock.stands_at(tick):
+            await self._handshake.beat()
         if self._handshake.complete:
             self._missed_in_a_row = 0
         else:
-            await self._miss(self.link.trouble or "the handshake could not be written")
+            await self._miss(self.link.trouble or "the heartbeat could not be written in its cycle")
 
         self.cycles += 1
         alarms = decision.alarms | self._handshake.alarms

@@ -11,6 +11,8 @@ from denox_shared.durations import format_duration
 
 CLOCK = Point("clock")
 LONGEST_DECISION = 30.0
+FRESH_FOR = 0.1
+"""After this many seconds, the operator's switch and the plant's clock are read again before a write."""
 LONGEST_CALL, SHORTEST_CALL = 5.0, 1.0
 SMALLEST_WALL_STEP = 30.0
 """A smaller correction of the wall clock is ignored: it hardly moves an hourly average."""
@@ -64,6 +66,10 @@ class OwnClock:
     def after_write(self) -> None:
         self._next_write = time.monotonic() + self._cycle
 
+    async def stands_at(self, tick: Tick) -> bool:
+        """Only a plant's clock can move on in mid-cycle."""
+        return True
+
     def _follow_wall_clock(self, now: float) -> str | None:
         step = time.time() - now - self._wall_offset
         if abs(step) < SMALLEST_WALL_STEP:
@@ -90,7 +96,7 @@ class Lockstep:
         waiting_since = time.monotonic()
         # Poll fast at first, for a simulator that answers at once, and lazily for one that does not.
         while await self._sleep(min(max((time.monotonic() - waiting_since) / 10, 0.001), 0.05)):
-            clock = (await self._link.read([CLOCK], self.timeout))[CLOCK]
+            clock = await self._clock()
             if clock == self._last:
                 await self._idle()
             elif tick := await self._read_at(clock):
@@ -103,8 +109,17 @@ class Lockstep:
     def after_write(self) -> None:
         pass
 
+    async def stands_at(self, tick: Tick) -> bool:
+        """The plant would take a late heartbeat for the answer to its newer clock value."""
+        if time.monotonic() - tick.began <= FRESH_FOR:
+            return True
+        return await self._clock() == tick.values[CLOCK]
+
+    async def _clock(self) -> float:
+        return (await self._link.read([CLOCK], self.timeout))[CLOCK]
+
     async def _read_at(self, clock: float) -> Tick | None:
-        """Readings belong to a clock value only if it stood both before they were read and after."""
+        """Readings belong to a clock value only if it was seen before they were read, and still stands."""
         for tries_left in (2, 1, 0):
             if not 0 <= clock < LAST_TIME:
                 break

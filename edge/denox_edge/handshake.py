@@ -26,6 +26,7 @@ class Handshake:
         self._site, self._link, self._timeout = site, link, timeout
         self._beat: int | None = None
         self._owed: dict[Point, float] = {}
+        self._may_beat = False
         self._unverified: tuple[Write, ...] = ()
         self._failures = dict.fromkeys(site.setpoints, 0)
         self.alarms: dict[str, str] = {}
@@ -55,10 +56,11 @@ class Handshake:
     async def send(
         self, decision: Decision, setpoints: Mapping[str, float], values: Mapping[Point, float]
     ) -> tuple[Write, ...]:
-        """Write setpoints, advice and `ready`, and only then the heartbeat. No setpoint is sent twice."""
+        """Write setpoints, advice and `ready`. No setpoint is ever sent twice."""
         moves = {Point("setpoint", name): value for name, value in setpoints.items()}
         advice = {Point("advice", n): v for n, v in decision.advice.items() if self._site.setpoints[n].advice}
         ready = {READY: float(decision.ready)} if self._site.dcs else {}
+        self.alarms = {}
         outcomes = await self._write(moves | advice | ready)
         self._unverified = tuple(Write(p.name, values[p], value, outcomes[p]) for p, value in moves.items())
         if self._site.dcs:
@@ -66,20 +68,22 @@ class Handshake:
             in_flight = any(outcomes[point] is Outcome.UNKNOWN for point in moves | ready)
             # If `ready` cannot be lowered, silence is the only way left to hand back.
             stuck_ready = not decision.ready and outcomes[READY] is not Outcome.DONE and values[READY] != 0
-            if not in_flight and not stuck_ready:
-                outcomes |= await self._send_beat()
-        self.alarms = {
-            f"write {point}": f"The write to {point} "
-            + ("was refused." if outcome is Outcome.REFUSED else "timed out, and may still land.")
-            for point, outcome in outcomes.items()
-            if outcome is not Outcome.DONE and not self._link.trouble
-        }
+            self._may_beat = not in_flight and not stuck_ready
         return self._unverified
+
+    async def beat(self) -> None:
+        """End the cycle, if what `send` wrote can be vouched for."""
+        if (
+            self._may_beat
+            and (await self._write({HEARTBEAT: self._owed[HEARTBEAT]}))[HEARTBEAT] is Outcome.DONE
+        ):
+            self.abandon()
 
     async def finish(self) -> None:
         """In lockstep the plant waits for the heartbeat, so one that the link lost is still due."""
-        if self._owed and (await self._write({READY: self._owed[READY]}))[READY] is Outcome.DONE:
-            await self._send_beat()
+        if self._owed:
+            self._may_beat = (await self._write({READY: self._owed[READY]}))[READY] is Outcome.DONE
+            await self.beat()
 
     async def withdraw(self) -> None:
         """Hand back without a heartbeat."""
@@ -88,16 +92,15 @@ class Handshake:
             await self._write({READY: 0.0})
 
     def abandon(self) -> None:
-        """Give up on the last cycle's heartbeat, since a newer cycle has begun."""
-        self._owed = {}
+        """The last cycle's heartbeat is no longer due."""
+        self._owed, self._may_beat = {}, False
 
     async def _write(self, values: Mapping[Point, float]) -> dict[Point, Outcome]:
-        return await self._link.write(values, self._timeout) if values else {}
-
-    async def _send_beat(self) -> dict[Point, Outcome]:
-        outcomes = await self._write({HEARTBEAT: self._owed[HEARTBEAT]})
-        if outcomes[HEARTBEAT] is Outcome.DONE:
-            self._owed = {}
+        outcomes = await self._link.write(values, self._timeout) if values else {}
+        for point, outcome in outcomes.items():
+            if outcome is not Outcome.DONE and not self._link.trouble:
+                fate = "was refused" if outcome is Outcome.REFUSED else "timed out, and may still land"
+                self.alarms[f"write {point}"] = f"The write to {point} {fate}."
         return outcomes
 
     def _next_beat(self, held: float) -> float:

@@ -113,6 +113,7 @@ async def test_a_slow_decision_is_dropped_if_the_plant_has_moved_on(dcs, control
     async with running(Agent(make_site(), controller, dcs)) as agent:
         await until(lambda: agent.cycles)
     assert not dcs.sent(AMMONIA)
+    assert bool(dcs.sent(HEARTBEAT)) == (point == ENABLE)
 
 
 async def test_advisory_needs_no_dcs_and_writes_only_advice(dcs, controller):
