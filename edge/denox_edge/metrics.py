@@ -66,6 +66,7 @@ class Metrics:
             return
         with server:
             url = f"http://127.0.0.1:{server.server_port}/metrics"
+            log.info("Serving metrics at %s.", url)
             self._outbox.note("metrics", url, "Serving metrics.")
             try:
                 yield

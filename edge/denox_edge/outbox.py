@@ -53,7 +53,6 @@ class Outbox:
 
     def note(self, event: str, detail: str, reason: str) -> None:
         """Add a line to the audit log, at the gateway's own time."""
-        log.info(reason, extra={"event": event, "detail": detail})
         self._put(None, [Entry(time.time(), event, detail, reason)])
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """The agent with all that surrounds it on a gateway: links, state folder, outbox, metrics and watchdog."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,6 +16,8 @@ from denox_edge.outbox import Outbox
 from denox_shared.errors import BadInput
 from denox_shared.site import Site
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def open_agent(
@@ -28,7 +31,12 @@ def open_agent(
         link = PlantLink(site, state)
         outbox = stack.enter_context(closing(Outbox(site, state)))
         if outbox.snapshot is not None and hasattr(controller, "restore"):
-            controller.restore(outbox.snapshot)
+            try:
+                controller.restore(outbox.snapshot)
+            except BadInput:
+                raise
+            except (LookupError, TypeError, ValueError) as error:
+                log.error("The saved averages are damaged, so they start afresh: %r.", error)
         agent = Agent(site, controller, link, [outbox, *observers])
         outbox.note("start", site.mode, f"The agent started for {site.name}.")
         if site.gateway.metrics_port is not None:
@@ -39,9 +47,9 @@ def open_agent(
         try:
             yield agent
         except BaseException as error:
-            outbox.note("stop", "failed", f"The agent stopped and handed back, on {error!r}.")
+            outbox.note("stop", "failed", f"The agent stopped on {error!r}.")
             raise
-        outbox.note("stop", "asked", "The agent stopped and handed back.")
+        outbox.note("stop", "asked", "The agent was stopped.")
 
 
 def serve(site: Site, controller: Stepper, state: Path, observers: Iterable[Observer] = ()) -> int:
@@ -53,6 +61,7 @@ def serve(site: Site, controller: Stepper, state: Path, observers: Iterable[Obse
                 asyncio.get_running_loop().add_signal_handler(number, agent.stop)
             systemd.started(site.cycle)
             await agent.run()
+        log.info("Stopped.")
         return agent.cycles
 
     with json_logs():

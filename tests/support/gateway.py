@@ -1,0 +1,66 @@
+"""`denox edge run` as a process of its own."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import tomlkit
+
+
+def write_site(folder, table):
+    (folder / "site.toml").write_text(tomlkit.dumps(table))
+    return folder / "site.toml"
+
+
+class Gateway:
+    """`with Gateway(folder, site_table, model_path) as agent` starts it, and kills it at the end."""
+
+    def __init__(self, folder, table, model, **environment):
+        self.state, self._log, self._environment = folder / "state", folder / "agent.log", environment
+        self.options = ["--site", str(write_site(folder, table)), "--model", str(model)]
+        self.options += ["--state", str(self.state)]
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        with self._log.open("a") as log:
+            command = [sys.executable, "-m", "denox", "edge", "run", *self.options]
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.DEVNULL, stderr=log, env=os.environ | self._environment
+            )
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    async def stop(self):
+        """SIGTERM. Returns the exit status."""
+        self.process.terminate()
+        return await asyncio.to_thread(self.process.wait, 60)
+
+    async def awaiting(self, event, patience=60):
+        """Wait for something that the agent brings about, and show its log if it never does."""
+        give_up = time.monotonic() + patience
+        while not event.is_set():
+            assert self.process.poll() is None, self._log.read_text()[-3000:]
+            assert time.monotonic() < give_up, self._log.read_text()[-3000:]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.5):
+                    await event.wait()
+
+    def logged(self):
+        return [json.loads(line) for line in self._log.read_text().splitlines()]
+
+    def resident_mb(self):
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE") / 1e6
