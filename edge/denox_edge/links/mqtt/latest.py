@@ -1,6 +1,7 @@
 """The latest value of one point, and whether it is still fit for control."""
 
 import math
+import reprlib
 from dataclasses import dataclass
 
 from denox_edge.links.link import Point
@@ -31,11 +32,10 @@ class Latest:
         self._series_until = self._mixed_until = -math.inf
         self.forget()
 
-    def forget(self, why: str = "no message has held it") -> None:
+    def forget(self, why: str = "no message has held it yet") -> None:
         self._flaw: str | None = why
         self._value = math.nan
-        self._stamp = self._until = -math.inf
-        self._awaits_life = False
+        self._stamp = self._until = self._renewable_until = -math.inf
 
     def value(self, now: float) -> float:
         return math.nan if self.problem(now) else self._value
@@ -50,40 +50,42 @@ class Latest:
     def take(self, sample: Sample, arrival: Arrival) -> None:
         address, now = self.address, arrival.now
         stamped = address.trust_time and sample.stamp is not None
-        stamp = moment(sample.stamp, address.per_second) if stamped else arrival.wall
         if arrival.retained and now < self._until:
             return
         if arrival.retained and not (stamped and self.point.kind == "tag"):
             self._flaw = "only a retained message has held it, which may be of any age"
             return
         self._note_series(sample.series, now)
-        is_time = self.point.kind == "clock"
-        value = moment(sample.value, address.per_second) if is_time else number(sample.value)
-        if flaw := sample.flaw or self._implausible(sample, value, stamp - arrival.wall, stamp):
-            self._flaw = flaw
+        stamp = moment(sample.stamp, address.per_second) if stamped else -math.inf
+        if stamped and (flaw := self._implausible(sample, stamp, arrival.wall)):
+            self._flaw = sample.flaw or flaw
+            return
+        kind = "time" if self.point.kind == "clock" else "number"
+        value = moment(sample.value, address.per_second) if kind == "time" else number(sample.value)
+        if sample.flaw or math.isnan(value):
+            self._flaw = sample.flaw or f"{reprlib.repr(sample.value)} is not a {kind}"
+            self._stamp = max(self._stamp, stamp)
             return
         if stamped and stamp < self._stamp and now < self._until:
             return
-        age = max(0, arrival.wall - stamp - self._max_skew)
         # Kepware stamps a value with its last change, so a live repeat of it is news of a steady tag.
-        if address.format == "kepware" and (stamp, value) == (self._stamp, self._value):
-            age = 0
-        self._flaw, self._value, self._stamp = None, value, stamp if stamped else -math.inf
+        steady = address.format == "kepware" and (stamp, value) == (self._stamp, self._value)
+        late = stamped and (arrival.retained or not steady)
+        age = max(0, arrival.wall - stamp - self._max_skew) if late else 0
+        self._flaw, self._value, self._stamp = None, value, stamp
         self._until = now + self._max_age - age
-        self._awaits_life = arrival.retained
+        self._renewable_until = now + self._max_age if arrival.retained else self._until
 
     def source_lives(self, now: float) -> None:
         """Silence means no change only while the signs of life have had no gap."""
-        if now < self._until or self._awaits_life:
-            self._until, self._awaits_life = now + self._max_age, False
+        if now < self._renewable_until:
+            self._until = self._renewable_until = now + self._max_age
 
-    def _implausible(self, sample: Sample, value: float, ahead: float, stamp: float) -> str | None:
-        if math.isnan(value):
-            return f"{sample.value!r:.40} is not a {'time' if self.point.kind == 'clock' else 'number'}"
-        if not stamp >= EARLIEST_TIME or stamp > 10 * EARLIEST_TIME:
-            return f"its time {sample.stamp!r:.40} is implausible; check time_unit, and that text has a zone"
-        if ahead > self._max_skew:
-            return f"its time is {format_duration(round(ahead))} ahead of the gateway's clock"
+    def _implausible(self, sample: Sample, stamp: float, wall: float) -> str | None:
+        if not EARLIEST_TIME <= stamp <= 10 * EARLIEST_TIME:
+            return f"its time {reprlib.repr(sample.stamp)} is implausible; check time_unit or the zone"
+        if stamp - wall > self._max_skew:
+            return f"its time is {format_duration(round(stamp - wall))} ahead of the gateway's clock"
         return None
 
     def _note_series(self, series: object, now: float) -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import reprlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -65,7 +66,7 @@ def _json(document: Any, address: MqttAddress) -> Iterator[Sample]:
     value = _at(document, *address.path or (), absent=_ABSENT)
     if address.quality and (quality := _at(document, *address.quality)) != address.good:
         if value is not _ABSENT or quality is not None:
-            yield Sample(flaw=f"its quality is {quality!r:.40}")
+            yield Sample(flaw=f"its quality is {reprlib.repr(quality)}")
     elif value is not _ABSENT:
         stamp = _at(document, *address.time) if address.time else None
         yield Sample(value, stamp, "its time is missing" if address.time and stamp is None else None)
@@ -78,7 +79,9 @@ def _kepware(entry: Any, _address: MqttAddress) -> Iterator[Sample]:
 
 def _neuron(entry: Any, _address: MqttAddress) -> Iterator[Sample]:
     error = entry.get("error")
-    yield Sample(entry.get("value"), entry["time"], f"Neuron reports error {error!r:.40}" if error else None)
+    yield Sample(
+        entry.get("value"), entry["time"], f"Neuron reports error {reprlib.repr(error)}" if error else None
+    )
 
 
 def _telegraf(metric: Any, address: MqttAddress) -> Iterator[Sample]:
@@ -88,7 +91,7 @@ def _telegraf(metric: Any, address: MqttAddress) -> Iterator[Sample]:
         return
     value = _at(metric, "fields", str(address.name), absent=_ABSENT)
     # Telegraf's OPC UA input puts the status code in a field, and leaves out the value of a failed node.
-    status = _STATUS_CODE.search(str(_at(metric, "fields", "Quality")))
+    status = _STATUS_CODE.search(_part(_at(metric, "fields"), "Quality", str))
     if status and int(status[1], 16) & _OPC_UA_SEVERITY:
         if value is not _ABSENT or address.tags:
             yield Sample(flaw=f"Telegraf reports status 0x{status[1]}")
@@ -96,7 +99,7 @@ def _telegraf(metric: Any, address: MqttAddress) -> Iterator[Sample]:
         yield Sample(value, _at(metric, "timestamp"), series=(_at(metric, "name"), _at(metric, "tags")))
 
 
-def _items(document: Any, key: str, kind: type) -> Any:
+def _part(document: Any, key: str, kind: type) -> Any:
     found = _at(document, key)
     return found if isinstance(found, kind) else kind()
 
@@ -104,15 +107,15 @@ def _items(document: Any, key: str, kind: type) -> Any:
 def _named_entries(document: Any, shape: str) -> Iterator[tuple[object, Any]]:
     """The parts of a message, each under the name by which an address asks for it."""
     if shape == "kepware":
-        yield from ((_at(entry, "id"), entry) for entry in _items(document, "values", list))
+        yield from ((_at(entry, "id"), entry) for entry in _part(document, "values", list))
     elif shape == "neuron":
         when = {"time": _at(document, "timestamp")}
         for key, part in (("value", "values"), ("error", "errors")):
-            yield from ((name, when | {key: item}) for name, item in _items(document, part, dict).items())
-        tags = (entry for entry in _items(document, "tags", list) if isinstance(entry, dict))
+            yield from ((name, when | {key: item}) for name, item in _part(document, part, dict).items())
+        tags = (entry for entry in _part(document, "tags", list) if isinstance(entry, dict))
         yield from ((entry.get("name"), entry | when) for entry in tags)
     elif shape == "telegraf":
-        yield from (("", metric) for metric in _items(document, "metrics", list) or [document])
+        yield from (("", metric) for metric in _part(document, "metrics", list) or [document])
     else:
         yield "", document
 
@@ -143,7 +146,7 @@ class Payload:
                 self._entries.setdefault(name, []).append(entry)
 
     def samples(self, address: MqttAddress) -> Iterator[Sample]:
-        """None, if the message is sound and only says nothing of this address."""
+        """A sound message that does not mention the address gives none."""
         if self._flaw:
             yield Sample(flaw=self._flaw)
         name = address.name if address.format in ("kepware", "neuron") else ""
