@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -9,13 +10,18 @@ from uuid import UUID
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from denox_shared.site.section import Duration, Section, SitePath
+from denox_shared.site.login import Login
+from denox_shared.site.section import Duration, SitePath
 
 STANDARD_NAMESPACE = "http://opcfoundation.org/UA/"
 USUAL_PORT = 4840
 
 _ADDRESS = re.compile(r"(?:nsu=([^;]+);|ns=0;)?(?:s=(.+)|([igb])=([^;]+)(?:;name=(.+))?)")
-_IDENTIFIERS = {"i": int, "g": UUID, "b": lambda text: b64decode(text, validate=True)}
+_IDENTIFIERS: dict[str, Callable[[str], int | UUID | bytes]] = {
+    "i": int,
+    "g": UUID,
+    "b": lambda text: b64decode(text, validate=True),
+}
 
 
 @dataclass(frozen=True)
@@ -56,17 +62,15 @@ def _well_formed(address: str) -> str:
 NodeAddress = Annotated[str, AfterValidator(_well_formed)]
 
 
-class OpcUa(Section):
+class OpcUa(Login):
     url: str
     security: Literal["sign-and-encrypt", "sign", "none"] = "sign-and-encrypt"
     server_certificate: SitePath | None = None
     """The one certificate that the server may show. The default is what `denox edge pin` saved."""
     certificate: SitePath | None = None
     """Ours, if the plant issues it. The default is made once, in the state folder."""
-    private_key: SitePath | None = None
-    username: str | None = None
-    password_file: SitePath | None = None
-    """Without it, the password comes from the environment variable DENOX_OPCUA_PASSWORD."""
+    key: SitePath | None = None
+    """Its private key."""
     stamp_writes: bool = False
     """Send a source timestamp with each write. Most PLCs refuse one."""
     accept_overrides: bool = False
@@ -79,7 +83,7 @@ class OpcUa(Section):
     @classmethod
     def _endpoint(cls, url: str) -> str:
         if "@" in url:
-            raise ValueError("must not hold credentials; use username and password_file")
+            raise ValueError("must not hold credentials; use username with password_file or password_env")
         parts = urlsplit(url)
         if parts.scheme != "opc.tcp" or not parts.hostname:
             raise ValueError(f"{url!r} is not an OPC UA endpoint; write opc.tcp://HOST:PORT")
@@ -89,10 +93,8 @@ class OpcUa(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.certificate is None) != (self.private_key is None):
-            raise ValueError("certificate and private_key go together")
-        if self.password_file and not self.username:
-            raise ValueError("password_file needs a username")
+        if (self.certificate is None) != (self.key is None):
+            raise ValueError("certificate and key go together")
         if self.security == "none" and (self.server_certificate or self.certificate):
             raise ValueError('security = "none" uses no certificate, so the one given would protect nothing')
         return self

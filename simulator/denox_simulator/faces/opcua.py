@@ -33,8 +33,9 @@ SERVER_NAME = "simulator"
 def with_opcua(
     table: Mapping[str, Any], url: str, clock: bool = True, server_certificate: Path | None = None
 ) -> dict[str, Any]:
-    """A site table with `[opcua]`, `[dcs]` and an OPC UA address for each point that has no address yet.
+    """A site table with `[opcua]`, `[dcs]` and an OPC UA address for each point that needs one.
 
+    A point keeps its own OPC UA address, and its MQTT address if the table has `[mqtt]`.
     With `server_certificate` the link is encrypted. Lockstep needs `clock`, and real time must not have it.
     """
     site = deepcopy(dict(table))
@@ -50,6 +51,8 @@ def with_opcua(
         entries += [(f"{name}_{key}", setpoint[key]) for key in extras if key in setpoint]
     taken = {keys.get("opcua") for _, keys in entries}
     for name, keys in entries:
+        if "mqtt" not in site:
+            keys.pop("mqtt", None)
         if "opcua" not in keys and "mqtt" not in keys:
             keys["opcua"] = f"nsu={NAMESPACE};s={name}"
             while keys["opcua"] in taken:

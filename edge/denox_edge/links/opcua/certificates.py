@@ -1,6 +1,5 @@
 """Our own certificate, the server's pinned one, and the password."""
 
-import os
 import socket
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,7 +15,6 @@ from denox_shared.errors import BadInput
 from denox_shared.files import replacing
 from denox_shared.site.opcua import OpcUa
 
-PASSWORD_VARIABLE = "DENOX_OPCUA_PASSWORD"
 # A PLC whose battery has died may believe that it is any year since.
 VALID_FROM = datetime(1990, 1, 1, tzinfo=UTC)
 LIFETIME = timedelta(days=3652)
@@ -49,6 +47,7 @@ def write_certificate(certificate: x509.Certificate, path: Path) -> None:
 class Identity:
     certificate: x509.Certificate
     key: rsa.RSAPrivateKey
+    key_path: Path
     uri: str
     """Servers refuse a client whose application URI is not its certificate's, so it is taken from there."""
 
@@ -66,7 +65,7 @@ class Identity:
         for extension in certificate.extensions:
             if isinstance(extension.value, x509.SubjectAlternativeName):
                 for uri in extension.value.get_values_for_type(x509.UniformResourceIdentifier):
-                    return cls(certificate, key, uri)
+                    return cls(certificate, key, key_path, uri)
         raise BadInput(f"certificate {certificate_path}: has no application URI among its alternative names")
 
     @classmethod
@@ -123,8 +122,8 @@ def self_signed(key: rsa.RSAPrivateKey, name: str, until: datetime) -> x509.Cert
 
 
 def own_identity(options: OpcUa | None, state: Path) -> Identity:
-    if options and options.certificate and options.private_key:
-        return Identity.read(options.certificate, options.private_key)
+    if options and options.certificate and options.key:
+        return Identity.read(options.certificate, options.key)
     return Identity.kept_in(state / "opcua")
 
 
@@ -142,7 +141,7 @@ class Credentials:
 
     @classmethod
     def load(cls, options: OpcUa, state: Path) -> "Credentials":
-        password = _password(options) if options.username else None
+        password = options.password()
         if options.security == "none":
             return cls(password)
         pin = pin_path(options, state)
@@ -160,16 +159,3 @@ class Credentials:
             for whose, certificate in (("our", ours), ("the server's", self.pinned))
             if certificate and certificate.not_valid_after_utc < datetime.now(UTC) + EXPIRY_WARNING
         ]
-
-
-def _password(options: OpcUa) -> str:
-    if options.password_file:
-        try:
-            return options.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
-        except OSError as error:
-            raise BadInput(f"password file {options.password_file}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise BadInput(f"password file {options.password_file}: must be saved as UTF-8") from None
-    if PASSWORD_VARIABLE not in os.environ:
-        raise BadInput(f"no password for {options.username!r}; give password_file or set {PASSWORD_VARIABLE}")
-    return os.environ[PASSWORD_VARIABLE]

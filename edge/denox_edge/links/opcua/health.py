@@ -9,7 +9,7 @@ from asyncua import ua
 
 from denox_edge.links.opcua.session import Session, ask
 from denox_edge.links.opcua.values import content, to_float
-from denox_shared.durations import DAY, MINUTE, format_duration
+from denox_shared.durations import DAY, MINUTE
 from denox_shared.errors import Failed
 from denox_shared.site.opcua import OpcUa, parse_node
 
@@ -39,7 +39,7 @@ class Health:
             name = next((state.name for state in ua.ServerState if state == self._state), self._state)
             return f"the server's state is {name}"
         if self._options.pulse and time.monotonic() - self._pulsed > self._options.pulse_within:
-            return f"the pulse has not moved within {format_duration(self._options.pulse_within)}"
+            return "the pulse stands still"
         return None
 
     async def probe(self, session: Session) -> None:
@@ -58,12 +58,12 @@ class Health:
             for warning in self._warnings(session):
                 log.warning("OPC UA: %s", warning)
 
-    async def check(self, session: Session) -> list[str]:
-        self._next_warning, began = math.inf, time.monotonic()
+    async def check(self, session: Session, patience: float) -> list[str]:
+        self._next_warning, until = math.inf, time.monotonic() + min(patience, self._options.pulse_within)
         await self.probe(session)
         if self._options.pulse and math.isnan(self._pulse):
             return [*self._warnings(session), "the pulse cannot be read"]
-        while self._options.pulse and self.trouble and time.monotonic() - began < self._options.pulse_within:
+        while self._options.pulse and self.trouble and time.monotonic() < until:
             await asyncio.sleep(0.2)
             await self.probe(session)
         return self._warnings(session) + ([self.trouble] if self.trouble else [])

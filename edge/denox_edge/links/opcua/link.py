@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from asyncua import ua
 
@@ -70,59 +71,58 @@ class OpcUaLink:
         self._session, self._down = None, "closed"
 
     async def read(self, wanted: list[Point], timeout: float) -> dict[Point, float]:
-        values, session = dict.fromkeys(wanted, math.nan), None
+        """The points are read in the order given."""
+        unusable, session = dict.fromkeys(wanted, math.nan), None
         try:
             async with asyncio.timeout(timeout):
-                if not await self._connected_within(timeout / 2):
-                    return values
-                session = self._session
-                # The clock goes first, so that no reading is older than the time that comes with it.
-                points = sorted((p for p in wanted if p in self._asks), key=lambda p: p.kind != "clock")
-                answers = await session.read([self._asks[point] for point in points]) if session else []
+                if not (session := await self._session_within(timeout / 2)):
+                    return unusable
+                points = [point for point in wanted if point in self._asks]
+                answers = await session.read([self._asks[point] for point in points])
         except Exception as error:
             self._drop(session, explain(error))
-            return values
-        values |= {point: self._judge(point, data) for point, data in zip(points, answers, strict=True)}
-        self._held |= values
-        return dict.fromkeys(wanted, math.nan) if self.trouble else values
+            return unusable
+        values = {point: self._judge(point, data) for point, data in zip(points, answers, strict=True)}
+        self._held |= {
+            point: values[point] for point in self._written if math.isfinite(values.get(point, math.nan))
+        }
+        return unusable if self.trouble else unusable | values
 
-    async def _connected_within(self, seconds: float) -> bool:
+    def _live_session(self) -> Session | None:
+        if self._session and not self._session.connected:
+            self._drop(self._session, "the connection was closed")
+        return self._session
+
+    async def _session_within(self, seconds: float) -> Session | None:
         """Wait only for an attempt that is under way."""
-        if not self._session:
+        if not self._live_session():
             await asyncio.sleep(0)
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._settled.wait()
-        return self._session is not None
+        return self._session
 
     def _judge(self, point: Point, data: ua.DataValue) -> float:
-        status = code(data)
-        if (
-            code_name(status) != code_name(self.codes.get(point, 0))
-            if status or self.codes.get(point)
-            else False
-        ):
-            log.info("%s now reads as %s (0x%08X)", point, code_name(status), status)
+        status, before = code(data), self.codes.get(point, 0)
+        if status != before and code_name(status) != code_name(before):
+            log.info("%s now reads as %s (0x%08X).", point, code_name(status), status)
         self.codes[point] = status
         if point.kind == "tag" and is_forced(status) and not self._options.accept_overrides:
             return math.nan
         return to_float(data)
 
     async def write(self, values: Mapping[Point, float], timeout: float) -> dict[Point, Outcome]:
-        outcomes, session = dict.fromkeys(values, Outcome.REFUSED), self._session
-        if session is None:
-            return outcomes
-        try:
-            async with asyncio.timeout(timeout) as limit, self._writing:
+        outcomes, session = dict.fromkeys(values, Outcome.REFUSED), self._live_session()
+        deadline = time.monotonic() + timeout
+        # Whatever breaks a write also drops the session, which logs it.
+        with suppress(Exception):
+            async with asyncio.timeout(timeout), self._writing:
                 # A server may apply one request's items in any order, and the heartbeat vouches for the rest.
                 for last in (False, True):
                     part = {p: value for p, value in values.items() if (p.kind == "heartbeat") == last}
-                    left = (limit.when() or 0) - asyncio.get_running_loop().time()
-                    if part and left > 0 and session is self._session and session.connected:
+                    left = deadline - time.monotonic()
+                    if part and left > 0 and session and session is self._live_session():
                         await self._send(session, part, left, outcomes)
-        except Exception as error:
-            if Outcome.UNKNOWN in outcomes.values():
-                log.warning("a write may or may not have landed: %s", explain(error))
         return outcomes
 
     async def _send(
@@ -133,7 +133,7 @@ class OpcUaLink:
         for point in [point for point, value in sent.items() if math.isnan(value)]:
             self._note_refusal(point, f"out of range as {nodes[point].type_name}")
             del sent[point]
-        stamp = datetime.now(UTC) if self._options.stamp_writes else None
+        stamp: Any = datetime.now(UTC) if self._options.stamp_writes else None
         items = [
             ua.WriteValue(
                 NodeId=nodes[point].id,
@@ -162,11 +162,8 @@ class OpcUaLink:
         if point.kind == "setpoint":
             low, high = self._site.setpoints[point.name].range
             fitted = cast(value, node.type, toward=held)
-            return (
-                fitted
-                if low <= min(value, fitted) and max(value, fitted) <= high and fitted == fitted
-                else math.nan
-            )
+            no_further = fitted == value or math.isfinite(held)
+            return fitted if no_further and low <= value <= high and low <= fitted <= high else math.nan
         if point.kind == "heartbeat" and node.type in WHOLE and value > (top := WHOLE[node.type][1]):
             wrapped = value % (top + 1)
             return (wrapped + (wrapped == held)) % (top + 1)
@@ -174,12 +171,12 @@ class OpcUaLink:
 
     def _note_refusal(self, point: Point, why: str) -> None:
         if self._refusals.get(point) != why:
-            log.warning("the write to %s failed: %s", point, why)
+            log.warning("The write to %s failed: %s.", point, why)
         self._refusals[point] = why
 
     def _drop(self, session: Session | None, why: str) -> None:
         if session and session is self._session:
-            log.warning("lost the OPC UA server %s: %s", self._options.url, why)
+            log.warning("Lost the OPC UA server %s: %s.", self._options.url, why)
             self._session, self._down = None, why
             self._settled.clear()
             self._dropped.set()
@@ -198,12 +195,12 @@ class OpcUaLink:
             except Exception as error:
                 self._drop(session, why := explain(error))
                 if why != self._down:
-                    log.warning("cannot use the OPC UA server %s: %s", self._options.url, why)
+                    log.warning("Cannot use the OPC UA server %s: %s.", self._options.url, why)
                 self._down = why
             finally:
                 self._session = None
                 await session.close()
-            if self._dropped.is_set() and time.monotonic() - began > LONGEST_PAUSE:
+            if self._dropped.is_set() and time.monotonic() - began > PROBE_EVERY:
                 pause = 0.0
             self._dropped.clear()
             if pause:
@@ -219,7 +216,7 @@ class OpcUaLink:
         self._held = {point: to_float(node.data) for point, node in self._survey.nodes.items()}
         self._session = session
         self._settled.set()
-        log.info("connected to the OPC UA server %s", self._options.url)
+        log.info("Connected to the OPC UA server %s.", self._options.url)
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(PROBE_EVERY):
@@ -235,7 +232,7 @@ class OpcUaLink:
 
     def _adopt(self, found: Survey) -> None:
         for point, fault in found.faults.items() - self._survey.faults.items():
-            log.warning("%s: %s", point, fault)
+            log.warning("%s: %s.", point, fault)
         self._survey, self._asks = found, {point: ask(node.id) for point, node in found.nodes.items()}
         for point, node in found.nodes.items():
             # A new PLC project can give a number to another variable.
@@ -247,12 +244,12 @@ class OpcUaLink:
             session = Session(self._options, Credentials.load(self._options, self._state))
         except BadInput as error:
             return [f"opcua: {error}"]
-        problems = []
+        problems: list[str] = []
         try:
             async with asyncio.timeout(timeout):
                 await session.open()
                 problems += self._problems(await survey(session, self._names, self._written))
-                problems += [f"opcua: {problem}" for problem in await self.health.check(session)]
+                problems += [f"opcua: {problem}" for problem in await self.health.check(session, timeout / 2)]
         except Exception as error:
             problems.append(f"opcua: {self._options.url}: {explain(error)}")
         finally:

@@ -51,8 +51,9 @@ async def describe(session: Session, ids: Sequence[ua.NodeId]) -> list[Node]:
 
 def _type(declared: ua.NodeId | None, data: ua.DataValue) -> Type:
     """A PLC's own types (REAL, WORD) and abstract ones (Number) show what they are in the value."""
-    if declared and declared.NamespaceIndex == 0 and declared.Identifier in range(1, Type.ExtensionObject):
-        return Type(declared.Identifier)
+    number = declared.Identifier if declared and declared.NamespaceIndex == 0 else None
+    if isinstance(number, int) and Type.Null < number < Type.ExtensionObject:
+        return Type(number)
     return data.Value.VariantType if data.Value and isinstance(data.Value.VariantType, Type) else Type.Null
 
 

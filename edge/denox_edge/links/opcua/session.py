@@ -12,13 +12,8 @@ from typing import Any, TypeVar
 
 from asyncua import Client, ua
 from asyncua.crypto import security_policies
+from asyncua.ua import uaerrors
 from asyncua.ua.ua_binary import struct_from_binary
-from asyncua.ua.uaerrors import (
-    BadEncodingLimitsExceeded,
-    BadRequestTooLarge,
-    BadResponseTooLarge,
-    BadTooManyOperations,
-)
 from cryptography import x509
 
 from denox_edge.links.opcua.certificates import Credentials, fingerprint
@@ -45,7 +40,13 @@ MODES = {
     "sign": ua.MessageSecurityMode.Sign,
     "none": ua.MessageSecurityMode.None_,
 }
-TOO_MUCH = (BadTooManyOperations, BadRequestTooLarge, BadResponseTooLarge, BadEncodingLimitsExceeded)
+TOO_MUCH = (
+    uaerrors.BadTooManyOperations,
+    uaerrors.BadRequestTooLarge,
+    uaerrors.BadResponseTooLarge,
+    uaerrors.BadEncodingLimitsExceeded,
+)
+NO_WRITING = (uaerrors.BadUserAccessDenied, uaerrors.BadServiceUnsupported, uaerrors.BadWriteNotSupported)
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -64,7 +65,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, ua.UaStatusCodeError):
         name = code_name(error.code)
         if name.startswith(("BadCertificate", "BadSecurityChecks")):
-            return f"the server refused our certificate ({name}); `denox edge certificate` writes it out to trust"
+            return f"the server refused our certificate ({name}); see `denox edge certificate`"
         if name.startswith(("BadUserAccess", "BadIdentityToken")):
             return f"the server refused the login ({name}); check username and password"
         return f"the server answered {name}"
@@ -99,7 +100,7 @@ def _not_offered(options: OpcUa, endpoints: list[ua.EndpointDescription]) -> Fai
 
 
 class Session(Client):
-    """The library's client, less its watchdog and reconnection, which can hold a write back and send it late."""
+    """The library's client, less its watchdog and reconnection, which can send a write late."""
 
     def __init__(self, options: OpcUa, credentials: Credentials) -> None:
         super().__init__(options.url, ANSWER_WITHIN)
@@ -109,8 +110,10 @@ class Session(Client):
         self.application_uri = credentials.identity.uri if credentials.identity else "urn:denox:gateway"
         self.session_timeout = round(SESSION_TIMEOUT * 1000)
         self.secure_channel_timeout = round(CHANNEL_LIFETIME * 1000)
+        # Some servers count the nodes of all requests in flight against one limit.
+        self.set_max_concurrent_requests(1)
         self.namespaces: list[str] = []
-        self.batches = dict.fromkeys(("Read", "Write", "Browse"), LARGEST_BATCH)
+        self.batches = dict.fromkeys(("Read", "Write"), LARGEST_BATCH)
         self.lingers_until = 0.0
         """Till when the server may still hold this session, on the monotonic clock."""
         self._renewed = time.monotonic()
@@ -133,12 +136,11 @@ class Session(Client):
             policy, shown = await discover(self.options)
             if shown != pinned:
                 raise Failed(
-                    f"the server shows certificate {fingerprint(shown)}, not the pinned {fingerprint(pinned)}; "
-                    "if it was replaced on purpose, run `denox edge pin`"
+                    f"the server shows certificate {fingerprint(shown)}, not the pinned "
+                    f"{fingerprint(pinned)}; if it was replaced on purpose, run `denox edge pin`"
                 )
-            self.security_policy = policy(
-                pinned, identity.certificate, identity.key, MODES[self.options.security]
-            )
+            mode = MODES[self.options.security]
+            self.security_policy = policy(pinned, identity.certificate, identity.key, mode)
             self.uaclient.set_security(self.security_policy)
         else:
             endpoints = await _endpoints(self.options)
@@ -197,9 +199,12 @@ class Session(Client):
                 raise ConnectionError("the connection is closed")
             # Sent this way, the request tells the server after how long to drop it.
             request = ua.WriteRequest(Parameters=ua.WriteParameters(NodesToWrite=batch))
-            answer = await self.uaclient.protocol.send_request(request, within)
-            response = struct_from_binary(ua.WriteResponse, answer)
-            response.ResponseHeader.ServiceResult.check()
+            try:
+                answer = await self.uaclient.protocol.send_request(request, within)
+                response = struct_from_binary(ua.WriteResponse, answer)
+                response.ResponseHeader.ServiceResult.check()
+            except NO_WRITING as error:
+                return [ua.StatusCode(ua.UInt32(error.code))] * len(batch)
             return response.Results
 
         return await self.in_batches("Write", items, send)

@@ -58,7 +58,7 @@ def to_float(data: ua.DataValue) -> float:
 
 
 def cast(value: float, to: Type, toward: float = math.nan) -> float:
-    """`value` as that type holds it, rounded to the side of `toward` or else to the nearest. NaN if it cannot."""
+    """`value` as that type holds it, or NaN. It is rounded to the side of `toward`, or else the nearest."""
     if not math.isfinite(value):
         return math.nan
     if to in WHOLE:
