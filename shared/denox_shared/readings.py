@@ -1,5 +1,6 @@
 """Which readings can be believed. Training passes a whole history and the gateway one row at a time."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -66,38 +67,41 @@ def learn_habits(site: Site, history: History) -> dict[str, Habits]:
 
 
 class _JumpLatch:
-    """Disbelieves an analyser from an impossible jump until it comes back, or `patience` readings pass."""
+    """Disbelieves an analyser from an impossible jump until it comes back, moves on, or `patience` runs out."""
 
     def __init__(self, habits: Habits, patience: int) -> None:
         self._habits, self._patience = habits, patience
-        self._before: list[float] = []
-        self._disbelieved = 0
-        self._last = 0.0
-        self._returning = False
+        self._believed: list[float] = []
+        self._doubted: list[float] = []
+        self._gap = 0
 
     def check(self, readings: Floats) -> list[bool]:
-        return [
-            self._false(level) for level in np.log(np.maximum(readings, 0) + self._habits.offset).tolist()
-        ]
+        """True for each false reading. NaN stands for one that is already known to be bad."""
+        levels = np.log(np.maximum(readings, 0) + self._habits.offset)
+        return [self._false(level) for level in levels.tolist()]
 
     def _false(self, level: float) -> bool:
-        rise, fall = self._habits.rise, self._habits.fall
-        step, self._last = level - self._last, level
-        before = self._before or [level]
-        if not self._disbelieved:
-            if level - min(before) <= rise and max(before) - level <= fall:
-                self._before = [before[-1], level]
+        if math.isnan(level):
+            self._gap += 1
+            return False
+        # The gas moves on unseen through a gap, as a random walk would.
+        gap, self._gap = self._gap, 0
+        widening = math.sqrt(1 + min(gap, 10) / 2)
+        rise, fall = self._habits.rise * widening, self._habits.fall * widening
+        believed, doubted = self._believed or [level], self._doubted
+        if not doubted:
+            if level - min(believed) <= rise and max(believed) - level <= fall:
+                self._believed = [level] if gap else [believed[-1], level]
                 return False
-            self._returning = False
         else:
-            away = level - before[0]
-            # The gas may have moved meanwhile, so a jump back that has come to rest also ends the doubt.
-            at_rest = self._returning and abs(step) < fall / 4
-            self._returning |= abs(step) > fall / 2 and step * (away - step) < 0
-            if abs(away) < fall / 2 or at_rest or self._disbelieved >= self._patience:
-                self._before, self._disbelieved = [level], 0
+            # Test gas gives a plateau, so a reading that has left it and steadied is the stack's own.
+            plateau = doubted[min(len(doubted) - 1, 3)]
+            away, plateau_away = abs(level - believed[0]), abs(plateau - believed[0])
+            moved_on = plateau_away - away > fall / 3 and abs(level - doubted[-1]) < fall / 4
+            if away < fall / 2 or moved_on or len(doubted) >= self._patience:
+                self._believed, self._doubted = [level], []
                 return False
-        self._disbelieved += 1
+        doubted.append(level)
         return True
 
 
@@ -146,8 +150,8 @@ class Validator:
             )
         quality[np.isnan(rows)] = Quality.MISSING
         for column, latch in self._latches.items():
-            candidates = np.flatnonzero(quality[:, column] <= Quality.HELD)
-            quality[candidates[latch.check(rows[candidates, column])], column] = Quality.JUMPED
+            false = latch.check(np.where(quality[:, column] <= Quality.HELD, rows[:, column], np.nan))
+            quality[false, column] = Quality.JUMPED
         return quality
 
 

@@ -116,6 +116,11 @@ class Setpoint(Address):
             raise ValueError(f"cap {self.cap:g} must be above the low end of range")
         return self
 
+    @property
+    def least_dose(self) -> float:
+        """Below it reagent counts as off, which keeps log dose finite."""
+        return max(self.range[0] / 2, self.range[1] / 500)
+
     def largest_move(self, cycle: float, elapsed: float) -> float:
         """What one write may change, `elapsed` seconds after the last."""
         per_second = self.max_rate / MINUTE if self.max_rate else self.max_move / max(MINUTE, cycle)

@@ -39,6 +39,8 @@ class Design:
     dose_range: tuple[float, float]
     max_move: float
     sides: tuple[str, ...] = ("",)
+    molar_load: Floats | None = None
+    """The DCS's feedforward signal, where it is better than the recorded flue flow."""
 
 
 def _scr(build: Build, inlet: float, dose: float, lag: float, feed: Floats) -> Scr:
@@ -113,7 +115,10 @@ def _coal(build: Build, weather: Weather, sides: tuple[str, ...] = ("",)) -> Des
     lanes = np.array([[1 - uneven, 1, 1 + uneven]])
     feed = lanes if len(sides) == 1 else np.kron(np.diag([1.9, 2.1]), lanes)
     dose_range = (40 / len(sides), 400 / len(sides))
-    return Design(gas, _scr(build, inlet, 200, 8, feed), tags, 50, "kg/h", dose_range, 12 / len(sides), sides)
+    reactor = _scr(build, inlet, 200, 8, feed)
+    # The DCS doses from signals cleaner than those it records. Its moves then cancel upsets that the
+    # history does not show, which hides the gain.
+    return Design(gas, reactor, tags, 50, "kg/h", dose_range, 12 / len(sides), sides, gas.flow * probe)
 
 
 def _sludge(build: Build, weather: Weather) -> Design:
@@ -188,7 +193,7 @@ def make_plant(kind: str, days: float, seed: int = 0, draw: int = 0) -> Plant:
     valve = Valve(build.about(0.6, 1.5), build.about(0.002, 2), meter_noise)
 
     measured = {name: readings for name, (_, readings) in design.tags.items()} | {"nox_purge": purging * 1.0}
-    molar_load = measured["flue_flow"] * measured.get("inlet_nox", 1)
+    molar_load = measured["flue_flow"] if design.molar_load is None else design.molar_load
     dose, elasticity = _operating_point(design)
     return Plant(
         _site_table(kind, design),

@@ -1,0 +1,176 @@
+"""The prediction-error fit of responses, jointly with a noise model and lagged process tags.
+
+The tag minus the doses' effect is predicted one step ahead from its own past and the process tags. Feedback
+acts only on the past, so it cannot bias this fit the way that it biases a plain regression. Every candidate
+response is a linear filter of past doses, so one Gram matrix of lagged columns serves the whole search.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg import cho_factor, cho_solve, toeplitz
+from scipy.optimize import minimize
+
+from denox_shared.arrays import Floats, Ints
+from denox_shared.model.response import step_response
+
+RESPONSE_STEPS = 130
+LONGEST_DEAD_TIME, LONGEST_LAG = 15.0, 40.0
+INPUT_LAG_EDGES = np.array([0, 1, 2, 3, 4, 5, 6, 7, 9, 12, 16, 22, 30, 42, 60])
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Times are in steps, and arrays have an entry per dose."""
+
+    dead_times: Floats
+    lags: Floats
+    slopes: Floats
+    errors: Floats
+    """Standard errors of the slopes, at these dead times and lags."""
+    predictor: Floats
+    """Turns the newest and earlier values of the disturbance into the prediction error."""
+    variance: float
+
+
+@dataclass(frozen=True)
+class Lagged:
+    """Builds the lagged columns: the target's, then each dose's, then the inputs'."""
+
+    target: Floats
+    doses: Floats
+    inputs: Floats
+    order: int
+    """How far back the noise model looks."""
+
+    @property
+    def depth(self) -> int:
+        return self.order + RESPONSE_STEPS
+
+    @property
+    def modelled(self) -> int:
+        """How many columns are the target's and the doses'."""
+        return self.order + 1 + self.depth * self.doses.shape[1]
+
+    def columns(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
+        """Chunks of the matrix, each with the part of `rows` that it covers."""
+        target = _past(self.target, self.order + 1)
+        doses = [_past(dose, self.depth) for dose in self.doses.T]
+        edges = INPUT_LAG_EDGES[max(self.order, 7) >= INPUT_LAG_EDGES]
+        sums = np.cumsum(np.pad(self.inputs, ((edges[-1], 0), (0, 0)), mode="edge"), axis=0)
+        for first in range(0, len(rows), 4096):
+            part = slice(first, first + 4096)
+            at = rows[part]
+            pooled = -np.diff(sums[at[:, None] + edges[-1] - edges], axis=1) / np.diff(edges)[:, None]
+            blocks = [
+                target[at],
+                *(dose[at] for dose in doses),
+                pooled.reshape(len(at), -1),
+                np.ones((len(at), 1)),
+            ]
+            yield part, np.hstack(blocks)
+
+    def gram(self, rows: Ints, weights: Floats) -> Floats:
+        weighted = (columns * np.sqrt(weights[part, None]) for part, columns in self.columns(rows))
+        return np.asarray(sum(columns.T @ columns for columns in weighted))
+
+    def filters(self, dead_times: Floats, lags: Floats) -> list[Floats]:
+        """For each dose, the matrix from its lagged columns to its effect's, at slope 1."""
+        matrices = []
+        for dead_time, lag in zip(dead_times, lags, strict=True):
+            steps = step_response(np.arange(RESPONSE_STEPS + 1.0), dead_time, lag)
+            impulse = np.r_[np.diff(steps / steps[-1]), np.zeros(self.order)]
+            matrices.append(toeplitz(impulse, np.zeros(self.order + 1)))
+        return matrices
+
+    def residuals(self, rows: Ints, gram: Floats, fit: Fit) -> Floats:
+        filters = self.filters(fit.dead_times, fit.lags)
+        own = np.concatenate(
+            [fit.predictor, *(-s * f @ fit.predictor for s, f in zip(fit.slopes, filters, strict=True))]
+        )
+        weights = np.r_[own, -_input_weights(gram, self.modelled) @ own]
+        return np.concatenate([columns @ weights for _, columns in self.columns(rows)])
+
+
+def _past(series: Floats, count: int) -> Floats:
+    """Row t holds the values at t, t - 1, and so on."""
+    return sliding_window_view(np.pad(series, (count - 1, 0), mode="edge"), count)[:, ::-1]
+
+
+def _solve(matrix: Floats, right: Floats) -> Floats:
+    steadied = matrix + np.diag(1e-9 * np.diag(matrix) + 1e-12)
+    return cho_solve(cho_factor(steadied, check_finite=False), right, check_finite=False)
+
+
+def _input_weights(gram: Floats, modelled: int) -> Floats:
+    return _solve(gram[modelled:, modelled:], gram[modelled:, :modelled])
+
+
+class Search:
+    """Fits responses to one Gram matrix."""
+
+    def __init__(self, lagged: Lagged, gram: Floats) -> None:
+        self._lagged, split = lagged, lagged.modelled
+        self._count = max(gram[-1, -1] - (len(gram) - split) - lagged.order, 1)
+        self._gram = gram[:split, :split] - gram[:split, split:] @ _input_weights(gram, split)
+
+    def at(self, dead_times: Floats, lags: Floats) -> Fit:
+        """The best slopes and noise model for these dynamics. Each is linear given the other, so they alternate."""
+        size, depth = self._lagged.order + 1, self._lagged.depth
+        filters = self._lagged.filters(dead_times, lags)
+
+        def filtered(matrix: Floats) -> Floats:
+            doses = (matrix[:, size + i * depth : size + (i + 1) * depth] @ f for i, f in enumerate(filters))
+            return np.hstack([matrix[:, :size], *doses])
+
+        series = len(filters) + 1
+        blocks = filtered(filtered(self._gram).T).reshape(series, size, series, size).transpose(0, 2, 1, 3)
+        flat = np.ascontiguousarray(blocks).reshape(series**2, size**2)
+        # The start is the noise model of a disturbance that drifts.
+        predictor = np.r_[1, -(0.5 ** np.arange(1, size))]
+        predictor[-1] -= predictor.sum()
+        for _ in range(6):
+            whitened = (flat @ np.outer(predictor, predictor).ravel()).reshape(series, series)
+            slopes = _solve(whitened[1:, 1:], whitened[1:, 0])
+            mix = np.r_[1, -slopes]
+            disturbance = (np.outer(mix, mix).ravel() @ flat).reshape(size, size)
+            predictor = np.r_[1, -_solve(disturbance[1:, 1:], disturbance[1:, 0])]
+        variance = max(float(predictor @ disturbance @ predictor) / self._count, 1e-12)
+        # The noise model can mimic part of a dose's effect, and only the rest is evidence.
+        shared = np.einsum("s,sdij,j->id", mix, blocks[:, 1:], predictor)[1:]
+        evidence = whitened[1:, 1:] - shared.T @ _solve(disturbance[1:, 1:], shared)
+        errors = np.sqrt(variance * np.abs(np.diag(np.linalg.pinv(evidence))))
+        return Fit(dead_times, lags, slopes, np.where(errors > 0, errors, np.inf), predictor, variance)
+
+    def _grid(self) -> list[Fit]:
+        same = np.ones(self._lagged.doses.shape[1])
+        return [
+            self.at(dead * same, lag * same) for dead in (0, 1.5, 3, 4.5, 6, 8, 11) for lag in (1, 3, 8, 20)
+        ]
+
+    def rivals(self, best: Fit, deviance: float) -> list[Fit]:
+        """Fits with other dynamics that a likelihood-ratio test cannot tell from `best`."""
+        return [fit for fit in self._grid() if self._count * np.log(fit.variance / best.variance) < deviance]
+
+    def best(self, start: Fit | None = None) -> Fit:
+        doses = self._lagged.doses.shape[1]
+        start = start or min(self._grid(), key=lambda fit: fit.variance)
+        bounds: Sequence[tuple[float, float]] = [(0, LONGEST_DEAD_TIME)] * doses + [
+            (-1.5, np.log(LONGEST_LAG))
+        ] * doses
+        first = np.r_[start.dead_times, np.log(start.lags)]
+        steps = np.where(first + 0.5 > np.array(bounds)[:, 1], -0.5, 0.5)
+        found = minimize(
+            lambda x: self._count * np.log(self.at(x[:doses], np.exp(x[doses:])).variance),
+            first,
+            method="Nelder-Mead",
+            bounds=bounds,
+            options={
+                "initial_simplex": np.vstack([first, first + np.diag(steps)]),
+                "xatol": 0.05,
+                "fatol": 0.3,
+            },
+        )
+        return self.at(found.x[:doses], np.exp(found.x[doses:]))

@@ -1,0 +1,26 @@
+"""The only way to a write. It knows nothing of the model or the optimiser, and can only veto."""
+
+import math
+from collections.abc import Mapping
+
+from denox_edge.control.decision import Mode
+from denox_shared.site import Site
+
+
+def veto(
+    site: Site, mode: Mode, proposed: Mapping[str, float], present: Mapping[str, float], elapsed: float
+) -> str | None:
+    """Why `proposed` must not be written over `present`, `elapsed` seconds after the last cycle, or None."""
+    if site.mode != "closed-loop" or mode is not Mode.IN_CONTROL:
+        return "denox is not in control"
+    if proposed.keys() != site.setpoints.keys():
+        return "the setpoints are not the site file's"
+    for name, setpoint in site.setpoints.items():
+        value, move = proposed[name], abs(proposed[name] - present[name])
+        if not math.isfinite(move):
+            return f"{name} is not a finite number"
+        if not setpoint.range[0] <= value <= setpoint.range[1]:
+            return f"{name} {value:g} is outside its range"
+        if not move <= setpoint.largest_move(site.cycle, elapsed):
+            return f"{name} would move by {move:g} in {elapsed:g} s"
+    return None

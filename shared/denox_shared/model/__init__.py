@@ -1,0 +1,25 @@
+"""The model: how each dose moves each tag, what the tags will do by themselves, and where that was learnt."""
+
+from denox_shared.model.file import decode_model, encode_model, load_model, save_model
+from denox_shared.model.forecaster import Channel, Forecaster, Window
+from denox_shared.model.graph import Graph
+from denox_shared.model.response import Response, Transform
+from denox_shared.model.whole import Dosing, Errors, Model, Origin, Target
+
+__all__ = [
+    "Channel",
+    "Dosing",
+    "Errors",
+    "Forecaster",
+    "Graph",
+    "Model",
+    "Origin",
+    "Response",
+    "Target",
+    "Transform",
+    "Window",
+    "decode_model",
+    "encode_model",
+    "load_model",
+    "save_model",
+]

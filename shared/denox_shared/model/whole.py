@@ -1,0 +1,149 @@
+"""Everything that a model file holds."""
+
+import math
+from datetime import datetime
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from denox_shared.durations import format_duration
+from denox_shared.errors import BadInput
+from denox_shared.model.forecaster import Channel, Forecaster
+from denox_shared.model.graph import Graph
+from denox_shared.model.part import Part
+from denox_shared.model.response import Response, Transform
+from denox_shared.readings import Habits
+from denox_shared.site import Role, Site
+
+FORMAT = 1
+
+
+class Errors(Part):
+    """How wrong the disturbance forecast was on unseen history. Margins start from it."""
+
+    summed: tuple[float, ...]
+    """At each horizon, the root mean square of the errors summed up to it."""
+    tail: tuple[float, float]
+    """The 90th and 99th percentile of such a sum, in root mean squares."""
+
+    def quantile(self, share: float) -> float:
+        """In root mean squares. The tail is taken as exponential, since bursts make it heavy."""
+        return self.tail[0] + (self.tail[1] - self.tail[0]) * math.log10(0.1 / max(1 - share, 1e-5))
+
+
+class Target(Part):
+    """What is known of one emission or limited tag."""
+
+    reading: Forecaster
+    """Forecasts the tag itself, with the plant run as it was in the history."""
+    transform: Transform
+    responses: tuple[Response, ...] = ()
+    disturbance: Forecaster | None = None
+    """Forecasts the transformed tag with the doses' effect taken out. Present when there are responses."""
+    errors: Errors | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not bool(self.responses) == (self.disturbance is not None) == (self.errors is not None):
+            raise ValueError("responses, disturbance and errors go together")
+        return self
+
+
+class Dosing(Part):
+    """How one setpoint was used in the history."""
+
+    load_tag: str | None
+    loads: tuple[float, ...] = Field(min_length=1)
+    percentiles: tuple[tuple[float, float, float], ...]
+    """The 10th, 90th and 99th of the dose at each load."""
+    inputs: tuple[Channel, ...]
+    initial: Graph | None
+    """XGBoost from those inputs to log dose, which gives the search a start."""
+
+    def at(self, load: float) -> tuple[float, float, float]:
+        """The percentiles at `load`. Outside the loads seen, the dose is taken to go with the load."""
+        if math.isnan(load):
+            return self.percentiles[-1]
+        nearest = min(max(load, self.loads[0]), self.loads[-1])
+        factor = min(max(load / nearest, 0.0), 1.5)
+        low, high, top = (
+            factor * float(np.interp(load, self.loads, p)) for p in zip(*self.percentiles, strict=True)
+        )
+        return low, high, top
+
+
+class Origin(Part):
+    trained_at: datetime
+    denox_version: str
+    first_row: datetime
+    last_row: datetime
+    rows: int
+    history_sha256: str
+
+
+class Model(Part):
+    format: Literal[1] = 1
+    site: str
+    cycle: float
+    tags: dict[str, tuple[Role, str]]
+    """Each tag's role and unit."""
+    readbacks: dict[str, str]
+    origin: Origin
+    habits: dict[str, Habits]
+    targets: dict[str, Target]
+    dosing: dict[str, Dosing]
+
+    @model_validator(mode="after")
+    def _signs_are_physical(self) -> Self:
+        for response in self.responses:
+            role, _ = self.tags.get(response.tag, ("process", ""))
+            if response.slope * physical_sign(role) < 0 or (response.identified and not response.slope):
+                raise ValueError(f"the gain of {response.setpoint} on {response.tag} has the wrong sign")
+        return self
+
+    @property
+    def responses(self) -> list[Response]:
+        return [response for target in self.targets.values() for response in target.responses]
+
+    @property
+    def graphs(self) -> list[Graph]:
+        forecasters = [each for t in self.targets.values() for each in (t.reading, t.disturbance) if each]
+        return [each.graph for each in forecasters] + [d.initial for d in self.dosing.values() if d.initial]
+
+    def why_it_cannot_control(self, site: Site) -> str | None:
+        """A clause, or None if every setpoint is known to lower some limited emission, and the other way round."""
+        limited = {limit.tag for limit in site.limits if site.tags[limit.tag].role != "slip"}
+        if not site.setpoints or not limited:
+            return "the site file has no setpoint" if limited else "the site file has no emission limit"
+        known = [r for r in self.responses if r.identified and r.tag in limited and r.slope < 0]
+        unknown = [
+            f"the effect of {name}" for name in site.setpoints if all(r.setpoint != name for r in known)
+        ]
+        emissions = [tag for tag in site.with_role("emission") if tag in limited]
+        unknown = unknown or [
+            f"the response of {tag}" for tag in emissions if all(r.tag != tag for r in known)
+        ]
+        return f"{unknown[0]} is not identified, so a step test is needed" if unknown else None
+
+    def check_fits(self, site: Site) -> None:
+        """It must match the site's name, cycle and tags, not its addresses or limits."""
+        if self.site != site.name:
+            raise BadInput(f"it was trained for site {self.site!r}, not {site.name!r}")
+        if self.cycle != site.cycle:
+            raise BadInput(f"its cycle is {format_duration(self.cycle)}, not {format_duration(site.cycle)}")
+        for name in sorted(self.tags.keys() ^ site.tags.keys()):
+            raise BadInput(f"tag {name!r} is only in the {'model' if name in self.tags else 'site file'}")
+        for name, tag in site.tags.items():
+            role, unit = self.tags[name]
+            if role != tag.role or (unit and tag.unit and unit != tag.unit):
+                raise BadInput(f"tag {name!r} had role {role!r} and unit {unit!r} in training")
+        if self.readbacks != {name: setpoint.readback for name, setpoint in site.setpoints.items()}:
+            raise BadInput("its setpoints or their readbacks are not the site file's")
+        for name in sorted({limit.tag for limit in site.limits} - self.targets.keys()):
+            raise BadInput(f"it has no forecaster for {name!r}, which has a limit; train again")
+
+
+def physical_sign(role: Role) -> int:
+    """Reagent lowers an emission and raises slip. For any other tag the data decide."""
+    return {"emission": -1, "slip": 1}.get(role, 0)

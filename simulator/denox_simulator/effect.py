@@ -1,0 +1,29 @@
+"""A response applied to a whole recorded dose at once, for replay and for training."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.signal import lfilter
+
+from denox_shared.arrays import Floats, carry_forward
+from denox_shared.model import Response
+from denox_shared.site import Site
+from denox_shared.table import History
+
+
+def log_dose(site: Site, history: History, setpoint: str) -> Floats:
+    """The readback's logarithm, holding through bad readings."""
+    least = site.setpoints[setpoint].least_dose
+    flow = carry_forward(history[site.setpoints[setpoint].readback])
+    first = np.nan_to_num(flow[np.argmax(~np.isnan(flow))])
+    return np.log(np.maximum(np.where(np.isnan(flow), first, flow), least))
+
+
+def effect_of_doses(site: Site, history: History, responses: Iterable[Response]) -> Floats:
+    """What the recorded doses did to one transformed tag, starting from rest."""
+    rows, effect = np.arange(len(history)), np.zeros(len(history))
+    for response in responses:
+        dose, kept = log_dose(site, history, response.setpoint), response.kept(site.cycle)
+        lagged = lfilter([1 - kept], [1, -kept], dose - dose[0])
+        effect += response.slope * np.interp(rows - response.dead_time_s / site.cycle, rows, lagged)
+    return effect
