@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import random
 import socket
 import ssl
@@ -30,18 +29,6 @@ def stable_id(role: str, *owner: object) -> str:
     """A client id that differs by machine, role and `owner`, and is the same after a restart."""
     digest = hashlib.sha256(repr((socket.gethostname(), *map(str, owner))).encode()).hexdigest()
     return f"denox-{role}-{digest[:10]}"
-
-
-def _password(broker: Broker) -> str | None:
-    if broker.password_env:
-        if broker.password_env not in os.environ:
-            raise BadInput(f"the environment variable {broker.password_env} (password_env) is not set")
-        return os.environ[broker.password_env]
-    try:
-        return broker.password_file and broker.password_file.read_text("utf-8-sig").rstrip("\r\n")
-    except (OSError, UnicodeDecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise BadInput(f"cannot read password_file {broker.password_file}: {cause}") from None
 
 
 def _tls(broker: Broker) -> ssl.SSLContext:
@@ -82,7 +69,7 @@ class Connection:
         self.client_id = broker.client_id or default_id
         self._broker, self._topics, self._durable = broker, sorted(set(topics)), durable
         self._on_message, self._on_up, self._on_down = on_message, on_up, on_down
-        self._password, self._tls = _password(broker), _tls(broker) if broker.tls else None
+        self._password, self._tls = broker.password(), _tls(broker) if broker.tls else None
         self._changed = threading.Condition()
         self._client: Client | None = None
         self._cause = "is not connected yet"

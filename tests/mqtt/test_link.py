@@ -10,7 +10,7 @@ import pytest
 from denox_edge.links.link import Outcome, Point
 from denox_shared.errors import BadInput
 from denox_shared.site import Site
-from tests.support.mqtt import PATIENCE, connected, link_for, peer, read, small_site, until
+from tests.support.mqtt import PATIENCE, connected, is_up, link_for, peer, read, small_site, until
 from tests.support.relay import Relay
 
 NOX, FLOW, AMMONIA = Point("tag", "nox"), Point("tag", "flow"), Point("setpoint", "ammonia")
@@ -43,13 +43,13 @@ async def test_nothing_written_in_an_outage_arrives_after_it(broker, tmp_path):
     ):
         relay.cut()
         broker.stop()
-        await until(lambda: link.trouble)
+        await until(lambda: not is_up(link))
         assert await write(link, AMMONIA, 111) is Outcome.REFUSED
         assert await write(link, HEARTBEAT, 1) is Outcome.REFUSED
         broker.start()
         with peer(broker.url, "set", "beat") as dcs:
             relay.release()
-            await until(lambda: not link.trouble)
+            await until(lambda: is_up(link))
             assert await write(link, AMMONIA, 222) is Outcome.DONE
             assert [json.loads(payload)["value"] for payload in dcs.payloads("set")] == [222]
             assert not dcs.payloads("beat")
@@ -66,7 +66,7 @@ async def test_a_hung_broker_makes_reads_bad_and_a_write_unknown(broker, tmp_pat
                 assert math.isnan((await link.read([NOX], 0.05))[NOX])
                 assert await write(link, AMMONIA, 500, patience=0.05) is Outcome.REFUSED
                 assert await write(link, READY, 0, patience=0.05) is Outcome.UNKNOWN
-            await until(lambda: not link.trouble)
+            await until(lambda: is_up(link))
 
 
 async def test_retained_values_do_not_arm(broker, tmp_path):
@@ -89,14 +89,27 @@ async def test_values_arrive_after_garbage_and_after_a_broker_restart(broker, tm
                     {NOX: value, FLOW: 500}, nan_ok=True
                 )
         broker.stop()
-        await until(lambda: link.trouble)
+        await until(lambda: not is_up(link))
         broker.start()
-        await until(lambda: not link.trouble)
+        await until(lambda: is_up(link))
         assert math.isnan(await read(link, NOX)), "a change may have been missed meanwhile"
         with peer(broker.url) as plant:
             plant.send("nox", "43")
         assert await read(link, NOX) == 43
     assert "tags.nox: no usable value on nox: its message is not text." in caplog.messages
+
+
+async def test_an_outage_lasts_until_the_switch_is_heard_or_overdue(broker, tmp_path):
+    with peer(broker.url) as plant:
+        async with connected(small_site(broker.url), tmp_path) as link:
+            plant.send("nox", "41")
+            assert await read(link, NOX) == 41
+            assert link.trouble == "the plant has yet to publish on enable"
+            plant.send("enable", "0")
+            await until(lambda: not link.trouble)
+    async with connected(small_site(broker.url, max_age="100ms"), tmp_path) as link:
+        await until(lambda: not link.trouble)
+        assert math.isnan(await read(link, ENABLE))
 
 
 async def test_two_agents_with_one_id_are_told_so_and_write_no_setpoint(broker, tmp_path):
@@ -113,8 +126,8 @@ async def test_a_second_agent_on_the_same_topics_stops_setpoints(broker, tmp_pat
     site = small_site(broker.url)
     async with connected(site, tmp_path / "a") as first, connected(site, tmp_path / "b") as second:
         await write(first, HEARTBEAT, 1)
-        assert not first.trouble
-        await until(lambda: second.trouble)
+        assert is_up(first)
+        await until(lambda: not is_up(second))
         assert "another agent" in second.trouble
         assert await write(second, AMMONIA, 500) is Outcome.REFUSED
         assert await write(second, READY, 1) is Outcome.REFUSED
@@ -144,7 +157,7 @@ async def test_check_lists_every_problem_and_neither_writes_nor_evicts_the_agent
     assert problems == [
         "tags.nox: no usable value on nox: 'Bad Input' is not a number.",
         "tags.o2: no usable value on o2: no message has held it yet.",
-        "dcs.enable: no usable value on enable: only a retained message has held it, which may be of any age.",
+        "dcs.enable: no usable value on enable: only a retained message has held it, of unknown age.",
     ]
     assert broker.log.read_text().count("as gateway (") == 1
 

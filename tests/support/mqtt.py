@@ -80,12 +80,17 @@ def link_for(site, state):
     return MqttLink(site, addresses(site), state)
 
 
+def is_up(link):
+    """Connected, whether or not the plant has published."""
+    return not link.trouble or "yet to publish" in link.trouble
+
+
 @asynccontextmanager
 async def connected(site, state):
     link = link_for(site, state)
     await link.start()
     try:
-        await until(lambda: not link.trouble)
+        await until(lambda: is_up(link))
         yield link
     finally:
         await link.close()

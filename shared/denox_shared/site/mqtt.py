@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from denox_shared.site.login import Login
 from denox_shared.site.section import Duration, Section, SitePath
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -48,7 +49,7 @@ Span = Annotated[Duration, Field(gt=0)]
 JsonPath = Annotated[tuple[StrictInt | str, ...], BeforeValidator(_keys), Field(min_length=1)]
 
 
-class Broker(Section):
+class Broker(Login):
     """How to reach one MQTT broker."""
 
     url: str
@@ -59,10 +60,6 @@ class Broker(Section):
     """Our own, for a broker that asks for one."""
     key: SitePath | None = None
     """Its private key, unless the certificate's file holds that too."""
-    username: str | None = None
-    password_file: SitePath | None = None
-    password_env: str | None = None
-    """The environment variable that holds the password."""
     client_id: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     """The default differs for each machine and role, and survives a restart."""
     keepalive: Annotated[Duration, Field(ge=1, le=3600)] = 10.0
@@ -83,10 +80,6 @@ class Broker(Section):
             raise ValueError("ca and certificate need an mqtts:// url")
         if self.key and not self.certificate:
             raise ValueError("key needs certificate")
-        if self.password_file and self.password_env:
-            raise ValueError("give password_file or password_env, not both")
-        if (self.password_file or self.password_env) and not self.username:
-            raise ValueError("a password needs username")
         return self
 
     @property

@@ -21,7 +21,7 @@ class Command(BaseModel, frozen=True, strict=True, allow_inf_nan=False):
         return abs(1000 * now - self.sent) <= self.expires - self.sent
 
 
-def parse_command(payload: bytes) -> Command | None:
+def parse_command(payload: bytes | bytearray) -> Command | None:
     try:
         return Command.model_validate_json(payload)
     except ValidationError:

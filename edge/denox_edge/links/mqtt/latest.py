@@ -37,6 +37,11 @@ class Latest:
         self._value = math.nan
         self._stamp = self._until = self._renewable_until = -math.inf
 
+    @property
+    def heard(self) -> bool:
+        """Whether it has had a believable value on this connection, fresh or not."""
+        return not math.isnan(self._value)
+
     def value(self, now: float) -> float:
         return math.nan if self.problem(now) else self._value
 
@@ -53,7 +58,7 @@ class Latest:
         if arrival.retained and now < self._until:
             return
         if arrival.retained and not (stamped and self.point.kind == "tag"):
-            self._flaw = "only a retained message has held it, which may be of any age"
+            self._flaw = "only a retained message has held it, of unknown age"
             return
         self._note_series(sample.series, now)
         stamp = moment(sample.stamp, address.per_second) if stamped else -math.inf

@@ -21,7 +21,7 @@ from denox_shared.site import Address, Site
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT = Point("heartbeat")
+ENABLE, HEARTBEAT = Point("enable"), Point("heartbeat")
 SHORTEST_MAX_AGE = 5.0
 SHORTEST_EXPIRY, LONGEST_EXPIRY = 2.0, 10.0
 
@@ -42,13 +42,24 @@ class MqttLink:
         )
         self._inbox_lock = threading.Condition()
         self._beat_topic = self._addresses[HEARTBEAT].publish if HEARTBEAT in self._addresses else None
-        self._rival_until = -math.inf
+        self._rival_until, self._catching_up_until = -math.inf, math.inf
         self._sender, self._seq = secrets.token_hex(8), 0
         self._connection: Connection | None = None
         self._reported: set[Point] = set()
 
     @property
     def trouble(self) -> str | None:
+        if fault := self._fault:
+            return fault
+        # A new connection knows nothing until the plant next publishes, which is still part of the outage.
+        latest = self._inbox.latest
+        awaited = [latest[ENABLE]] if ENABLE in latest else latest.values()
+        if awaited and time.monotonic() < self._catching_up_until and not any(one.heard for one in awaited):
+            return f"the plant has yet to publish on {next(iter(awaited)).address.topic}"
+        return None
+
+    @property
+    def _fault(self) -> str | None:
         if self._connection is None:
             return "the MQTT link is not started"
         if time.monotonic() < self._rival_until:
@@ -63,7 +74,7 @@ class MqttLink:
 
     async def read(self, wanted: list[Point], timeout: float) -> dict[Point, float]:
         # The round trip shows that the broker lives, and that no newer message is still on its way.
-        sound = await self._synced(timeout) and not self.trouble
+        sound = await self._synced(timeout) and not self._fault
         values = dict.fromkeys(wanted, math.nan)
         if sound:
             self._ask_for_births()
@@ -122,7 +133,7 @@ class MqttLink:
             client_id,
             self._inbox.topics + ([self._beat_topic] if self._beat_topic else []),
             self._receive,
-            on_up=self._ask_for_births,
+            on_up=self._begin,
             on_down=self._forget,
         )
         self._connection.start()
@@ -135,7 +146,7 @@ class MqttLink:
         topic = self._addresses[point].publish
         # In doubt, only what cannot move a valve goes out.
         takes_control = point.kind == "setpoint" or (point.kind == "ready" and value != 0)
-        if not (self._connection and topic and math.isfinite(value)) or (takes_control and self.trouble):
+        if not (self._connection and topic and math.isfinite(value)) or (takes_control and self._fault):
             return False
         self._seq += 1
         now = round(1000 * time.time())
@@ -153,11 +164,16 @@ class MqttLink:
                 self._rival_until = arrival.now + self._max_age
             return
         with self._inbox_lock:
-            self._inbox.take(message.topic, message.payload, arrival)
+            self._inbox.take(message.topic, bytes(message.payload), arrival)
             self._inbox_lock.notify_all()
         self._ask_for_births()
 
+    def _begin(self) -> None:
+        self._catching_up_until = time.monotonic() + self._max_age
+        self._ask_for_births()
+
     def _forget(self) -> None:
+        self._catching_up_until = math.inf
         with self._inbox_lock:
             self._inbox.reset()
 

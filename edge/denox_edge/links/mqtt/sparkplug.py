@@ -21,6 +21,7 @@ BETWEEN_REBIRTHS = 5.0
 """Seconds. A birth repeats every metric to every subscriber, so it is not asked for in a burst."""
 LONGEST_DELAY = 60.0
 """Seconds. Older data is a backlog, even if the node does not mark it as historical."""
+_UNBORN = "its Sparkplug node has sent no birth"
 _KINDS = ("NBIRTH", "NDATA", "NDEATH", "DBIRTH", "DDATA", "DDEATH")
 
 
@@ -36,16 +37,20 @@ class Node:
         self.subscription = f"spBv1.0/{group}/+/{node}/#"
         self._command_topic = f"spBv1.0/{group}/NCMD/{node}"
         self._wanted: dict[str, dict[str, list[Latest]]] = {}
-        self.reset()
+        self._born: dict[str, tuple[dict[int, str], dict[str, int]]] = {}
+        """Each living device's aliases and types. The node's own are under the empty name."""
+        self._next_seq: int | None = None
+        self._session: object = None
+        self._asked = -math.inf
 
     def follow(self, device: str, latest: Latest) -> None:
         self._wanted.setdefault(device, {}).setdefault(str(latest.address.name), []).append(latest)
-        self.reset()
+        latest.forget(_UNBORN)
 
     def reset(self) -> None:
         """Start afresh, as on a new connection."""
         self._asked = -math.inf
-        self._lose("its Sparkplug node has sent no birth")
+        self._lose(_UNBORN)
 
     def rebirth_request(self, arrival: Arrival) -> tuple[str, bytes] | None:
         """The topic and message to send, if a birth is needed and was not asked for just now."""
@@ -115,9 +120,7 @@ class Node:
                 latest.forget(why)
 
     def _lose(self, why: str) -> None:
-        self._born: dict[str, tuple[dict[int, str], dict[str, int]]] = {}
-        self._next_seq: int | None = None
-        self._session: object = None
+        self._born, self._next_seq, self._session = {}, None, None
         for device in self._wanted:
             self._forget(device, why)
 
