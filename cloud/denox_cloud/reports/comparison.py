@@ -1,0 +1,72 @@
+"""Controllers side by side on the same disturbances, as a table and as plots."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from denox_cloud.reports.page import BLUE, DARK, GREY, ORANGE, Page, local_times, with_unit
+from denox_shared.durations import MINUTE
+from denox_shared.site import Site
+from denox_simulator.scoring import Score, Trace
+
+MOST_POINTS = 1000
+
+
+def score_rows(site: Site, scores: Mapping[str, Score]) -> list[Sequence[str]]:
+    unit = site.tags[site.readbacks[0]].unit
+    reagent = f"Reagent ({unit})" if unit else "Reagent"
+    rows: list[Sequence[str]] = [
+        ("Controller", "Compliance", reagent, "99th percentile", "Valve travel", "Slip")
+    ]
+    for name, score in scores.items():
+        compliance = "-" if score.compliance is None else f"{score.compliance:.1%}"
+        slip = "-" if score.slip is None else f"{score.slip:.3g}"
+        rows.append(
+            (name, compliance, f"{score.reagent:.4g}", f"{score.peak:.4g}", f"{score.travel:.3g}", slip)
+        )
+    return rows
+
+
+def as_text(rows: Sequence[Sequence[str]]) -> str:
+    """A table for a terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
+    )
+
+
+def add_comparison(page: Page, site: Site, traces: Mapping[str, Trace], scores: Mapping[str, Score]) -> None:
+    """The first of `traces` is denox's."""
+    limit = site.limits[0]
+    page.table(score_rows(site, scores))
+    page.text(
+        "Compliance is the share of the permit's averages that meet the limit. Reagent is the mean flow. "
+        f"The percentile is of {limit.tag}, cycle by cycle, and valve travel is the mean move per cycle."
+    )
+    with page.figure("Permit averages and reagent", panels=2) as (above, below):
+        for order, (colour, (name, trace)) in enumerate(
+            zip((BLUE, DARK, GREY), traces.items(), strict=False)
+        ):
+            averages, style = trace.averages(site)[0], {"color": colour, "zorder": 5 - order}
+            every = len(averages.mean) // MOST_POINTS + 1 if limit.rolling else 1
+            times = local_times(averages.end[::every], site.zone)
+            above.plot(times, averages.mean[::every], label=name, **style)  # type: ignore[arg-type]
+            every = max(site.cycles(10 * MINUTE), len(trace.times) // MOST_POINTS)
+            flow = trace.flow.sum(axis=1)[: len(trace.times) // every * every].reshape(-1, every).mean(axis=1)
+            below.plot(local_times(trace.times[::every][: len(flow)], site.zone), flow, **style)  # type: ignore[arg-type]
+        above.axhline(limit.max, color=ORANGE, linestyle="--", label="limit")
+        above.set_ylabel(f"{limit.label} average ({limit.unit or site.tags[limit.tag].unit or 'tag units'})")
+        below.set_ylabel(with_unit(site, site.readbacks[0]) if len(site.readbacks) == 1 else "Total reagent")
+    with page.figure("How the averages are spread") as (axes,):
+        for colour, (name, trace) in zip((BLUE, DARK, GREY), traces.items(), strict=False):
+            averages = trace.averages(site)[0]
+            if averages.counts.any():
+                shares = np.linspace(0, 1, 201)
+                axes.plot(
+                    np.quantile(averages.mean[averages.counts], shares),
+                    100 * shares,
+                    color=colour,
+                    label=name,
+                )
+        axes.axvline(limit.max, color=ORANGE, linestyle="--", label="limit")
+        axes.set(xlabel=f"{limit.label} average", ylabel="% of averages below")
