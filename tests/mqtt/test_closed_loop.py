@@ -1,6 +1,7 @@
-"""The real agent and controller, in lockstep with a simulated unit."""
+"""The real agent over MQTT, most of all with the real controller and a simulated unit."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import numpy as np
@@ -15,8 +16,8 @@ from denox_simulator.faces.serve import Served
 from denox_simulator.plants import make_plant
 from denox_simulator.rig import run
 from denox_simulator.unit import Unit
-from tests.support.bench import running
-from tests.support.mqtt import until
+from tests.support.bench import Nudger, running
+from tests.support.mqtt import peer, small_site, until
 from tests.support.relay import free_port
 from tests.support.trained import trained
 
@@ -80,3 +81,21 @@ async def test_control_goes_on_after_a_broker_restart(broker, tmp_path):
     assert trace.in_control[-30:].all()
     moves = np.abs(np.diff(trace.demand[:, 0]))[trace.in_control[1:]]
     assert moves.max() <= unit.site.setpoints["ammonia"].max_move
+
+
+async def test_on_its_own_clock_the_agent_ignores_a_retained_enable(broker, tmp_path):
+    site = small_site(broker.url, max_age="1s").model_copy(update={"cycle": 0.2, "mode": "closed-loop"})
+    nudger = Nudger()
+    with peer(broker.url, "set") as dcs, open_agent(site, nudger, tmp_path / "state") as agent:
+        dcs.send("enable", "1", retain=True)
+        async with running(agent):
+
+            def plant_publishes(**values):
+                for topic, value in ({"working": "500", "nox": "41", "flow": "500"} | values).items():
+                    dcs.send(topic, value)
+
+            await until(lambda: plant_publishes() or any(seen["nox"] == 41 for _, seen, _ in nudger.seen))
+            assert not dcs.payloads("set")
+            assert all(state.enable is None for *_, state in nudger.seen)
+            await until(lambda: plant_publishes(enable="1") or dcs.heard)
+    assert json.loads(dcs.heard[0].payload)["value"] == 500 + nudger.move
