@@ -21,7 +21,7 @@ class Relay:
         """What clients have sent while `recording` was true."""
         self.recording = False
         self._up, self._down = asyncio.Event(), asyncio.Event()
-        self._writers, self._tasks = set(), set()
+        self._writers, self._tasks, self._old_gates = set(), set(), []
         self.release()
 
     async def __aenter__(self):
@@ -32,7 +32,8 @@ class Relay:
     async def __aexit__(self, *_):
         self._server.close()
         self.cut()
-        self.release()
+        for gate in (self._up, self._down, *self._old_gates):
+            gate.set()
         await asyncio.gather(*self._tasks)
 
     def drop(self):
@@ -53,6 +54,14 @@ class Relay:
     def hold(self):
         """Keep what clients send. `release` delivers it, even if they have gone by then."""
         self._up.clear()
+
+    def detour(self):
+        """Serve new connections, but go on holding the old ones. Returns the function that releases those."""
+        up, down = self._up, self._down
+        self._up, self._down = asyncio.Event(), asyncio.Event()
+        self._old_gates += up, down
+        self.release()
+        return lambda: (up.set(), down.set())
 
     def release(self):
         self._refusing = False

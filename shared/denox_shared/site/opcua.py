@@ -16,7 +16,7 @@ from denox_shared.site.section import Duration, SitePath
 STANDARD_NAMESPACE = "http://opcfoundation.org/UA/"
 USUAL_PORT = 4840
 
-_ADDRESS = re.compile(r"(?:nsu=([^;]+);|ns=0;)?(?:s=(.+)|([igb])=([^;]+)(?:;name=(.+))?)")
+_ADDRESS = re.compile(r"(?:nsu=([^;]+);|ns=0;|(?=i=))(?:s=(.+)|([igb])=([^;]+)(?:;name=(.+))?)")
 _IDENTIFIERS: dict[str, Callable[[str], int | UUID | bytes]] = {
     "i": int,
     "g": UUID,

@@ -132,7 +132,10 @@ class OpcUaFace:
             raise ServiceError(ua.StatusCodes.BadCertificateUriInvalid)
 
     async def _add_nodes(self) -> None:
-        folder = await self.server.nodes.objects.add_folder(1, self.site.name)
+        own = await self.server.register_namespace("urn:denox:simulator")
+        folder = await self.server.nodes.objects.add_folder(
+            f"ns={own};s=unit", ua.QualifiedName(self.site.name, own)
+        )
         for point, address in points(self.site).items():
             if address.opcua is None:
                 continue

@@ -194,9 +194,9 @@ class OpcUaLink:
                 await self._watch(session)
             except Exception as error:
                 self._drop(session, why := explain(error))
-                if why != self._down:
+                if not self._dropped.is_set() and why != self._down:
                     log.warning("Cannot use the OPC UA server %s: %s.", self._options.url, why)
-                self._down = why
+                    self._down = why
             finally:
                 self._session = None
                 await session.close()

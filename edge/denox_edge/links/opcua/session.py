@@ -28,7 +28,8 @@ ANSWER_WITHIN = 10.0
 CLOSE_WITHIN = 1.0
 SESSION_TIMEOUT = 30.0
 """How long an abandoned session keeps one of the server's few places."""
-CHANNEL_LIFETIME = 3600.0
+RENEW_AFTER = 0.5
+"""Of the lifetime that the server grants a channel's keys."""
 LARGEST_BATCH = 100
 POLICIES: tuple[Any, ...] = (
     security_policies.SecurityPolicyAes256Sha256RsaPss,
@@ -47,6 +48,8 @@ TOO_MUCH = (
     uaerrors.BadEncodingLimitsExceeded,
 )
 NO_WRITING = (uaerrors.BadUserAccessDenied, uaerrors.BadServiceUnsupported, uaerrors.BadWriteNotSupported)
+REFUSED_CERTIFICATE = "the server refused our certificate"
+TRUST_IT = "`denox edge certificate` writes it out for the server to trust"
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -65,7 +68,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, ua.UaStatusCodeError):
         name = code_name(error.code)
         if name.startswith(("BadCertificate", "BadSecurityChecks")):
-            return f"the server refused our certificate ({name}); see `denox edge certificate`"
+            return f"{REFUSED_CERTIFICATE} ({name}); {TRUST_IT}"
         if name.startswith(("BadUserAccess", "BadIdentityToken")):
             return f"the server refused the login ({name}); check username and password"
         return f"the server answered {name}"
@@ -109,7 +112,6 @@ class Session(Client):
         self.product_uri = "urn:denox"
         self.application_uri = credentials.identity.uri if credentials.identity else "urn:denox:gateway"
         self.session_timeout = round(SESSION_TIMEOUT * 1000)
-        self.secure_channel_timeout = round(CHANNEL_LIFETIME * 1000)
         # Some servers count the nodes of all requests in flight against one limit.
         self.set_max_concurrent_requests(1)
         self.namespaces: list[str] = []
@@ -146,7 +148,15 @@ class Session(Client):
             endpoints = await _endpoints(self.options)
             if all(endpoint.SecurityMode != MODES["none"] for endpoint in endpoints):
                 raise _not_offered(self.options, endpoints)
-        await self.connect_sessionless()
+        await self.connect_socket()
+        await self.send_hello()
+        try:
+            await self.open_secure_channel()
+        except (AssertionError, ConnectionError):
+            # A server may refuse by hanging up, or by a fault whose code the library loses in an assertion.
+            raise Failed(
+                f"{REFUSED_CERTIFICATE}; {TRUST_IT}" if pinned else "the server refused a channel"
+            ) from None
 
     async def _log_in(self) -> None:
         await self.activate_session(self.options.username, self.credentials.password)
@@ -156,7 +166,7 @@ class Session(Client):
         self.lingers_until = time.monotonic() + self.session_timeout / 1000
 
     async def renew_if_due(self) -> None:
-        if time.monotonic() - self._renewed > self.secure_channel_timeout / 1000 / 2:
+        if time.monotonic() - self._renewed > RENEW_AFTER * self.secure_channel_timeout / 1000:
             self._renewed = time.monotonic()
             await self.open_secure_channel(renew=True)
             self.uaclient.revolve_security_token()
