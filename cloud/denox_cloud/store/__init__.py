@@ -1,0 +1,33 @@
+"""The cloud's database: TimescaleDB or SQLite, from the same code.
+
+Every function takes the engine that `open_store` returns, and a site's name. Times are seconds since 1970 UTC.
+A span includes its start and not its end, and None leaves that side open.
+"""
+
+from denox_cloud.store.database import open_store
+from denox_cloud.store.history import in_control, load_checked, load_history, stored_span
+from denox_cloud.store.journal import add_event, count_cycles, latest_decision, list_decisions, list_events
+from denox_cloud.store.rollups import Trend, load_trend
+from denox_cloud.store.sites import StoredSite, find_site, list_sites, save_site
+from denox_cloud.store.writing import import_history, store_batches
+
+__all__ = [
+    "StoredSite",
+    "Trend",
+    "add_event",
+    "count_cycles",
+    "find_site",
+    "import_history",
+    "in_control",
+    "latest_decision",
+    "list_decisions",
+    "list_events",
+    "list_sites",
+    "load_checked",
+    "load_history",
+    "load_trend",
+    "open_store",
+    "save_site",
+    "store_batches",
+    "stored_span",
+]
