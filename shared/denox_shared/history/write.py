@@ -1,6 +1,9 @@
 """The clean form of a history: a CSV file with `time` in UTC and a column per tag."""
 
 import csv
+import io
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +14,25 @@ from denox_shared.files import replacing
 from denox_shared.table import History
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_STAMP = re.compile(r"[\d-]{10}T[\d:.]+Z")
 
 
 def header_for(tag: str) -> str:
     """The tag's name, behind an apostrophe where a spreadsheet would run it as a formula."""
     return f"'{tag}" if tag.startswith(FORMULA_STARTS) else tag
+
+
+def clean_columns(path: Path, tags: Sequence[str]) -> dict[str, int]:
+    """Each tag's position from 1 if the file is the clean form of just these tags, and otherwise nothing."""
+    if not path.is_file():
+        return {}
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        start = file.read(sum(2 * len(tag) + 4 for tag in tags) + 100)
+    rows = csv.reader(io.StringIO(start, newline=""))
+    headers, first = (next(rows, []), next(rows, [])) if start.startswith("time,") else ([], [])
+    if sorted(headers[1:]) != sorted(map(header_for, tags)) or not first or not _STAMP.fullmatch(first[0]):
+        return {}
+    return {tag: headers.index(header_for(tag), 1) + 1 for tag in tags}
 
 
 def write_history(history: History, path: Path) -> None:

@@ -1,7 +1,65 @@
 """The site file's keys for reading history files."""
 
-from denox_shared.site.section import Section
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, field_validator
+
+from denox_shared.durations import HOUR
+from denox_shared.site.section import Duration, Section
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone; write one such as "Europe/Berlin"') from None
+    return name
+
+
+ZoneName = Annotated[str, AfterValidator(_known_zone)]
+Column = Annotated[StrictInt, Field(ge=1)] | str
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 
 class HistoryOptions(Section):
     """Settles what a file leaves ambiguous."""
+
+    encoding: str | None = None
+    """Of text files, such as "gbk" or "cp1252"."""
+    separator: Literal[",", ";", "\t", "|", " "] | None = None
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, which decides what 1,234 and 1.234 mean."""
+    sheet: str | None = None
+    """The one sheet of a workbook to read."""
+    header_row: Annotated[StrictInt, Field(ge=0, le=200)] | None = None
+    """The row that names the columns, from 1. 0 says that there is none."""
+    time_column: Column | Literal[False] | None = None
+    """Header or position from 1. With false, rows are one cycle apart."""
+    date_order: DateOrder | None = None
+    """Of day, month and year in dates such as 01/02/2024."""
+    time_format: str | None = None
+    """A strptime pattern, for stamps that are not understood without one."""
+    timezone: ZoneName | None = None
+    """Of stamps without a zone, where the export's clock is not the site's."""
+    tag_column: Column | None = None
+    """In a file with a row per reading: the column that names the tag."""
+    value_column: Column | None = None
+    """In a file with a row per reading: the column that holds the reading."""
+    good_quality: tuple[StrictInt | str, ...] | None = None
+    """The codes or words that mean good in a quality column. An empty list ignores such columns."""
+    repeated: Literal["first", "last"] | None = None
+    """Which of several readings with one stamp counts. The default is the last, while they are few."""
+    on_change: StrictBool | None = None
+    """Whether a value stands until the next is logged. The default is judged from the spacing."""
+    max_gap: Duration = HOUR
+    """The longest that a value is carried forward."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f'{name!r} is not an encoding; write one such as "utf-8" or "gbk"') from None
+        return name

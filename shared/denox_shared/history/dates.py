@@ -1,0 +1,112 @@
+"""What one written stamp says: its date in each possible order, its half of the day and its zone."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from unicodedata import normalize
+
+from denox_shared.site.history import DateOrder
+
+ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+EPOCH = date(1970, 1, 1)
+# Loggers whose clock was lost write 1970, 1900 or 9999.
+YEARS = range(1971, 2100)
+
+# Both Python and Arrow run these patterns.
+CLOCK = (
+    r"^(?P<before>|.*?[^\d+])(?P<hour>\d{1,2}):(?P<minute>\d{1,2})"
+    r"(?::(?P<second>\d{1,2})(?:[.,:](?P<fraction>\d+))?)?(?P<after>.*)$"
+)
+OTHER_CLOCKS = (
+    (r"(\d{1,2})[时時点h](\d{1,2})分?(?:(\d{1,2})秒)?", r" \1:\2:\3"),
+    (r"(\d[ T_]+\d{1,2})[.-](\d\d)(?:[.-](\d\d))?(\.\d+)?$", r"\1:\2:\3\4"),
+    (r"^(\d{8}|\d{4}-\d\d-\d\d)[ T_-]?(\d\d)(\d\d)(\d\d)?(\.\d+)?(Z|[+-]\d{4})?$", r"\1 \2:\3:\4\5\6"),
+)
+
+_MONTH_STARTS = (
+    "jan jän ene gen, feb fév fev, mar mär mrz mrt, apr avr abr, may mai mag mei, jun juin giu, jul juil lug, "
+    "aug aoû aou ago, sep set, oct okt ott out, nov, dec dez déc dic"
+)
+_MONTHS = {start: n for n, starts in enumerate(_MONTH_STARTS.split(","), 1) for start in starts.split()}
+_HALF_DAY = re.compile(r"(?<![a-z])([ap])\.? ?m\b\.?|(上午|午前|오전)|下午|午後|오후", re.IGNORECASE)
+_WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b\.?|(星期|周).", re.IGNORECASE)
+_ZONE = re.compile(
+    r"\s*(?:(?:UTC|GMT)?\s*([+-])(\d{1,2}):?(\d\d)?(?![\d/.-])|(Z|UTC|[A-Z]{1,3}T|MES?Z|MSK)\b)"
+)
+_ZONE_ID = re.compile(r"\[[\w/+-]+\]|\([\w ]+\)|(?<=\d) [A-Z]{3,4}$")
+_NUMERIC = re.compile(r"(\d{1,4}) ?([-/.年]) ?(\d{1,2}) ?[-/.月] ?(\d{1,4})[日.]?|(\d{4})()(\d\d)(\d\d)")
+_NAMED = re.compile(r"(?:(\d{1,4})[-/. ]*)?([^\W\d_]{3,10})[-/. ]*(\d{1,4})(?:[, -]+(\d{2,4}))?")
+
+
+@dataclass(frozen=True)
+class Day:
+    """All of a stamp but its clock."""
+
+    days: dict[DateOrder, int]
+    """Since 1970, for each order that gives a real date."""
+    numeric: bool
+    """Whether the order is open, as it is in 01/02/2024."""
+    dotted: bool
+    afternoon: bool | None
+    offset: int | None
+    """Seconds east of UTC."""
+    zone_name: str
+
+
+def read_day(before: str, after: str) -> Day:
+    """From the text on either side of the clock."""
+    half = _HALF_DAY.search(f"{before} {after}")
+    afternoon = None if half is None else not (half[2] or (half[1] or "").lower() == "a")
+    before, after = (_WEEKDAY.sub("", _HALF_DAY.sub("", part)) for part in (before, after.lstrip(":")))
+    offset, zone_name = None, ""
+    if zone := _ZONE.match(after):
+        after = _ZONE_ID.sub("", "0" + after[zone.end() :])[1:]
+        if zone[1]:
+            offset = int(f"{zone[1]}1") * (int(zone[2]) * 3600 + int(zone[3] or 0) * 60)
+        elif zone[4] in ("Z", "UTC", "GMT"):
+            offset = 0
+        else:
+            zone_name = zone[4]
+    text = " ".join(f"{before.rstrip('T_,:-@ ')} {after}".split()).strip(",'# ")
+    days: dict[DateOrder, int] = {}
+    numeric = dotted = False
+    if match := _NUMERIC.fullmatch(text):
+        first, mark, second, third = match.groups()[:4] if match[1] else match.groups()[4:]
+        numeric, dotted = len(first) <= 2 and mark != "年", mark == "."
+        for order in ORDERS:
+            parts = dict(zip(order if numeric else "ymd", (first, second, third), strict=True))
+            days |= _dated((order,), parts["y"], int(parts["m"]), parts["d"])
+    elif (match := _NAMED.fullmatch(text)) and bool(match[1]) != bool(match[4]):
+        word = match[2].lower()
+        day, year = filter(None, (match[1], match[3], match[4]))
+        day, year = (year, day) if len(day) == 4 else (day, year)
+        days = _dated(ORDERS, year, _MONTHS.get(word[:4]) or _MONTHS.get(word[:3], 0), day)
+    return Day(days, numeric, dotted, afternoon, offset, zone_name)
+
+
+def _dated(orders: tuple[DateOrder, ...], year: str, month: int, day: str) -> dict[DateOrder, int]:
+    full = int(year) + (0 if len(year) != 2 else 2000 if int(year) < 70 else 1900)
+    with suppress(ValueError):
+        if full in YEARS:
+            return dict.fromkeys(orders, (date(full, month, int(day)) - EPOCH).days)
+    return {}
+
+
+def is_stamp(text: str) -> bool:
+    """Whether a cell is a date, with or without a clock."""
+    text = normalize("NFKC", text).strip()
+    if not 6 <= len(text) <= 80 or (text.isdigit() and len(text) not in (12, 14)):
+        return False
+    if ":" not in text:
+        for pattern, replacement in OTHER_CLOCKS:
+            text = re.sub(pattern, replacement, text)
+    clock = re.match(CLOCK, text)
+    return bool((read_day(clock["before"], clock["after"]) if clock else read_day(text, "")).days)
+
+
+def is_clock(text: str) -> bool:
+    """Whether a cell is a time of day with no date."""
+    return bool(
+        re.fullmatch(r"\d{1,2}:\d\d(:\d\d([.,:]\d+)?)?(Z|[+-][\d:]+)?", _HALF_DAY.sub("", text).strip())
+    )

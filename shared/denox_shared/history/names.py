@@ -1,0 +1,54 @@
+"""Headers as people retype them, and the units in them."""
+
+import re
+from unicodedata import normalize
+
+_UNITS = {
+    "mg/Nm3": "mg/m3n mg/m3(n) 毫克/标准立方米",
+    "mg/m3": "毫克/立方米",
+    "ppm": "ppmv ppmvd",
+    "%": "vol% %vol pct percent",
+    "degC": "°c oc ºc",
+    "degF": "°f",
+    "L/h": "l/hr lph",
+    "kg/h": "kg/hr",
+    "t/h": "t/hr tph",
+    "lb/h": "lb/hr lbs/hr",
+    "klb/h": "klb/hr",
+    "m3/h": "m3/hr",
+    "Nm3/h": "nm3/hr",
+} | dict.fromkeys(
+    re.split(
+        " ", "kNm3/h Nm3/s m3/s kg/s L/min gpm scfm ppb MW kW MWh Pa hPa kPa MPa bar mbar psi psig rpm Hz m/s"
+    ),
+    "",
+)
+_SPELLED = {spelling: unit for unit, others in _UNITS.items() for spelling in (unit.lower(), *others.split())}
+_WITH_UNIT = re.compile(r"(.+?)\s*[(\[]([^()\[\]]+)[)\]]|(.+?)(?:\s+in|\s*[,/])?\s+(\S+)")
+# A separator between digits stays, since T1_1 is not T11.
+_SEPARATORS = re.compile(r"(?<!\d)[\s_-]+(?=\S)|[\s_-]+(?=[^\d\s_-])")
+
+TIME_HEADER = re.compile(
+    r"(local|utc|event|sample|source|record|log|unix|epoch|excel|start)?"
+    r"(date/?time|time/?date|time|date|t?stamp|timestamp|timestring|ts|epoch|zeit|zeitstempel|datum|fecha|heure)"
+    r"(utc|gmt|local|ms|s|ns|us)?(\(.*\)|\[.*\])?|.{0,4}(时间|日期|时刻)戳?"
+)
+
+
+def name_key(name: str) -> str:
+    """What is left of a name without its letter case, character width and word separators."""
+    return _SEPARATORS.sub("", normalize("NFKC", name).casefold().strip().lstrip("'#\ufeff"))
+
+
+def known_unit(text: str) -> str | None:
+    """The usual spelling of the unit that `text` is, if it is one."""
+    return _SPELLED.get(re.sub(r"^[(\[]|[)\]]$|[\s^]", "", normalize("NFKC", text).strip().lower()))
+
+
+def split_unit(header: str) -> tuple[str, str]:
+    """ "NOx (ppm)" as its name and unit. The unit is empty when the header ends in none that is known."""
+    if match := _WITH_UNIT.fullmatch(normalize("NFKC", header).strip()):
+        name, ending = filter(None, match.groups())
+        if unit := known_unit(ending):
+            return name, unit
+    return header, ""

@@ -1,0 +1,146 @@
+"""Cells as numbers, however they are spelled. Anything else is a bad reading, never a zero."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from unicodedata import normalize
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from denox_shared.arrays import Floats, Mask
+from denox_shared.errors import BadInput
+from denox_shared.history.names import known_unit
+
+_NUMBER = re.compile(r"([-+(]?) ?([.,]?\d[\d.,' ]*?)([eE][-+]?\d+)?([-)]?) ?([^\d.,' ].*)?", re.ASCII)
+_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_WITH_MARK = {
+    mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d\d)*(?:[{other}' ]\d{{3}})+)(?:[{mark}](\d*))?")
+    for mark, other in (".,", ",.")
+}
+_PUNCTUATION = str.maketrans("\u2212\u2013\u2019", "--'")
+_SWITCH = dict.fromkeys(("true", "on", "yes", "active", "running", "open", "wahr", "ein", "是", "开"), 1.0)
+_SWITCH |= dict.fromkeys(
+    ("false", "off", "no", "inactive", "stopped", "closed", "falsch", "aus", "否", "关"), 0.0
+)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Floats
+    """NaN where a cell is empty or no number."""
+    empty: Mask
+    words: Counter[str]
+    """The cells that were no number."""
+
+
+def _parts(text: str) -> re.Match[str] | None:
+    if not text.isascii():
+        text = normalize("NFKC", text).translate(_PUNCTUATION)
+    return _NUMBER.fullmatch(text.strip(" \t\"'=")) if len(text) < 60 else None
+
+
+def spelled_number(text: str, mark: str = ".") -> tuple[float, str] | None:
+    """The number in a cell and the unit behind it. `mark` decides only where both marks would do."""
+    if not (parts := _parts(text)):
+        return None
+    sign, digits, exponent, closing, ending = parts.groups(default="")
+    unit = known_unit(ending) if ending else ""
+    if unit is None or (sign == "(") != (closing == ")") or (closing == "-" and sign):
+        return None
+    # Nobody groups thousands in front of an exponent.
+    first = ("," if "," in digits else ".") if exponent else mark
+    match = _WITH_MARK[first].fullmatch(digits) or _WITH_MARK[".,".replace(first, "")].fullmatch(digits)
+    if not match:
+        return None
+    value = float(f"{re.sub('[^0-9]', '', match[1]) or 0}.{match[2] or 0}{exponent}")
+    return (-value if sign == "-" or closing else value), unit
+
+
+def is_number(text: str) -> bool:
+    return spelled_number(text) is not None
+
+
+def marks_shown(cells: Iterable[str]) -> Counter[str]:
+    """How many cells prove each decimal mark."""
+    shown: Counter[str] = Counter()
+    for parts in filter(None, map(_parts, cells)):
+        fitting = [mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(parts[2])]
+        if len(fitting) == 1 and not parts[3] and not parts[5]:
+            shown.update(fitting)
+    return shown
+
+
+def decimal_mark(cells: list[str], shown_in_file: Callable[[], Counter[str]], separator: str) -> str:
+    """The mark of the column that `cells` come from: by its own cells, else by the rest of the file."""
+    if shown := marks_shown(cells):
+        return shown.most_common(1)[0][0]
+    digits = [parts[2] for parts in map(_parts, cells) if parts and not parts[3]]
+    doubtful = next(filter(_EITHER.fullmatch, digits), None)
+    if doubtful is None:
+        return "."
+    if len(shown := shown_in_file()) == 1:
+        return next(iter(shown))
+    # 998 beside 1.002 looks like thousands, and a column of nothing but 1.002 like decimals.
+    mark, hundreds = doubtful[-4], any(len(number) == 3 for number in digits)
+    if mark == "." and (separator == "," or not (hundreds or shown)):
+        return mark
+    if separator == ";" and not (hundreds or shown):
+        return mark
+    raise BadInput(
+        f'{doubtful} has either decimals or thousands; set decimal = "." or decimal = "," under [history]'
+    )
+
+
+def read_numbers(cells: pa.Array, mark: str) -> Numbers:
+    words: Counter[str] = Counter()
+    if pa.types.is_string(cells.type):
+        cells = pc.ascii_trim_whitespace(cells)
+        if pc.min(pc.binary_length(cells)).as_py() == 0:
+            cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        values = _from_text(cells, mark, words)
+    else:
+        # Through text, a 32-bit 45.1 stays 45.1 and does not become 45.099998.
+        values = _floats(cells.cast(pa.string()) if pa.types.is_float32(cells.type) else cells)
+    empty = cells.is_null().to_numpy(zero_copy_only=False)
+    finite = np.isfinite(values)
+    if unnamed := len(values) - int(finite.sum() + empty.sum()) - words.total():
+        words["NaN or infinity"] = unnamed
+    return Numbers(np.where(finite, values, np.nan), empty, words)
+
+
+def _floats(cells: pa.Array) -> Floats:
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
+
+
+def _from_text(cells: pa.Array, mark: str, words: Counter[str]) -> Floats:
+    """Arrow converts the plain cells, and Python each distinct one of the rest."""
+    odd = pc.not_equal(pc.ascii_ltrim(cells, f"0123456789-{mark}"), "").fill_null(False)
+    pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+    values = None
+    if not odd.true_count or odd.true_count < len(cells) // 10:
+        with suppress(pa.ArrowInvalid):
+            values = _floats(pc.if_else(odd, None, pointed) if odd.true_count else pointed)
+    if values is None:
+        plain = rf"^[-+]?\d+([{mark}]\d*)?$|^[-+]?\d+([.,]\d*)?[eE][-+]?\d{{1,3}}$"
+        odd = pc.invert(pc.match_substring_regex(cells, plain)).fill_null(False)
+        values = _floats(pc.replace_substring(pc.if_else(odd, None, cells), ",", "."))
+    if not odd.true_count:
+        return values
+
+    distinct = cells.filter(odd).dictionary_encode()
+    texts, index = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+    counts = np.bincount(index).tolist()
+    spelled = [spelled_number(text, mark) for text in texts]
+    units = Counter(number[1] for number in spelled if number and number[1])
+    unit = max(units, key=units.__getitem__, default="")
+    numbers = [number[0] if number and number[1] in ("", unit) else np.nan for number in spelled]
+    # Among measurements, "Off" is a status word.
+    if np.isin(np.nan_to_num(np.r_[values, numbers]), (0, 1)).all():
+        numbers = [_SWITCH.get(text.lower(), number) for text, number in zip(texts, numbers, strict=True)]
+    words.update({texts[n]: counts[n] for n in np.flatnonzero(np.isnan(numbers))})
+    values[odd.to_numpy(zero_copy_only=False)] = np.array(numbers)[index]
+    return values

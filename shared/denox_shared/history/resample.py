@@ -1,0 +1,117 @@
+"""From samples to a row per cycle. A row only ever holds the last sample at or before its time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from denox_shared.arrays import Floats, Ints, Mask
+from denox_shared.history.export import Samples
+
+JITTER = 0.25
+STEADY = 0.98
+
+
+@dataclass(frozen=True)
+class Spacing:
+    step: int
+    """The median, in milliseconds. It is 0 for a single sample."""
+    share: float
+    """Of the steps that are about that long."""
+    jitter: int
+
+    @property
+    def regular(self) -> bool:
+        return self.share > 0.5
+
+
+@dataclass(frozen=True)
+class Track:
+    """Samples in time order. Each stands until the next, or until just before `until`."""
+
+    times: Ints
+    values: Floats
+    empty: Mask
+    until: Ints
+
+
+def spacing_of(times: Ints) -> Spacing:
+    steps = np.diff(times)
+    steps = steps if (steps >= 0).all() else np.diff(np.sort(times))
+    steps = steps[steps > 0]
+    if not len(steps) or steps.min() == steps.max():
+        return Spacing(int(steps.max(initial=0)), float(len(steps) > 0), 0)
+    step = int(np.quantile(steps, 0.5, method="lower"))
+    off = np.abs(steps - step)
+    near = off[off <= JITTER * step]
+    return Spacing(step, len(near) / len(steps), int(np.quantile(near, 0.99, method="higher")))
+
+
+def logged_on_change(table: Mapping[str, Samples], long: bool) -> set[str]:
+    """The tags of one table whose silence means no change, rather than no reading."""
+    own, sparse, changing, switches = {}, set(), set(), set()
+    for tag, samples in table.items():
+        own[tag] = spacing = spacing_of(samples.times[~samples.empty])
+        rows = spacing_of(samples.times) if samples.empty.any() else spacing
+        slower = not spacing.regular or spacing.step > (1 + JITTER) * rows.step
+        if slower and (not rows.regular or samples.empty.mean() > 1 / 3):
+            sparse.add(tag)
+        values = samples.values[np.argsort(samples.times, kind="stable")]
+        values = values[~np.isnan(values)]
+        if len(values) and (np.diff(values) == 0).sum() <= 0.1 * len(values):
+            changing.add(tag)
+            if tag in sparse and len(values) > 2 and np.isin(values, (0, 1)).all():
+                switches.add(tag)
+        if not long and not rows.regular:
+            switches.add(tag)
+    if switches or 2 * len(sparse & changing) >= len(table):
+        return sparse | {tag for tag in changing if own[tag].share < STEADY}
+    return sparse if long else set()
+
+
+def regular_track(samples: Samples, cycle: int, max_gap: int) -> Track:
+    """A sample stands for one step, so that a missing row is missing."""
+    spacing = spacing_of(samples.times)
+    life = max(cycle, min(spacing.step, max_gap + 1) if spacing.regular else 0)
+    life += spacing.jitter * (spacing.regular and spacing.step + spacing.jitter > cycle)
+    return Track(samples.times, samples.values, samples.empty, samples.times + life)
+
+
+def on_change_track(samples: Samples, cycle: int, max_gap: int, alive: Ints | None) -> Track:
+    """A switch may rest for days, so it stands for as long as the log has rows at the sorted times `alive`."""
+    times, values = samples.times[~samples.empty], samples.values[~samples.empty]
+    life = max(cycle, max_gap + 1)
+    heard = times
+    if alive is not None and len(times):
+        ends = alive[np.r_[np.diff(alive) > life, True]]
+        heard = ends[np.searchsorted(ends, times)]
+    return Track(times, values, np.zeros(len(times), dtype=bool), heard + life)
+
+
+def merge(tracks: Sequence[Track], keep_first: bool) -> tuple[Track, int, int]:
+    """One sample per stamp; also how many were repeats, and how many of those were another number."""
+    if len(tracks) == 1 and (np.diff(tracks[0].times) > 0).all():
+        return tracks[0], 0, 0
+    times, values, empty, until = (
+        np.concatenate([getattr(track, part) for track in tracks])[:: -1 if keep_first else 1]
+        for part in ("times", "values", "empty", "until")
+    )
+    order = np.lexsort((~empty, times))
+    times, values = times[order], values[order]
+    repeat = np.diff(times) == 0
+    differing = int((np.abs(np.diff(values))[repeat] > 0).sum())
+    last = np.r_[~repeat, True][: len(times)]
+    return (
+        Track(times[last], values[last], empty[order[last]], until[order[last]]),
+        int(repeat.sum()),
+        differing,
+    )
+
+
+def values_at(track: Track, times: Ints) -> Floats:
+    if not len(track.times):
+        return np.full(len(times), np.nan)
+    if np.array_equal(track.times, times):
+        return track.values
+    latest = np.searchsorted(track.times, times, side="right") - 1
+    return np.where((latest >= 0) & (times < track.until[latest]), track.values[latest], np.nan)
