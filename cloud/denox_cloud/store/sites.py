@@ -1,5 +1,6 @@
 """The sites that the cloud knows."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,14 @@ def find_site(db: Engine, name: str) -> StoredSite:
 def list_sites(db: Engine) -> list[StoredSite]:
     with db.connect() as connection:
         return [_stored(row) for row in connection.execute(select(sites).order_by(sites.c.name))]
+
+
+def site_ids(db: Engine, keys: Collection[str]) -> dict[str, int]:
+    with db.connect() as connection:
+        return {
+            row.key: row.id
+            for row in connection.execute(select(sites.c.key, sites.c.id).where(sites.c.key.in_(keys)))
+        }
 
 
 def _stored(row: Row[Any]) -> StoredSite:

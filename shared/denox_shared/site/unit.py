@@ -8,6 +8,7 @@ from pydantic import Field, StrictFloat, StrictInt, field_validator, model_valid
 
 from denox_shared.durations import DAY, HOUR, MINUTE, format_duration
 from denox_shared.site.address import Address
+from denox_shared.site.cloud import Cloud
 from denox_shared.site.gateway import Gateway
 from denox_shared.site.history import HistoryOptions
 from denox_shared.site.mqtt import Mqtt
@@ -86,6 +87,8 @@ class Condition(Section):
     def _bounded(self) -> Self:
         if self.min is None and self.max is None:
             raise ValueError("give min, max or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min {self.min:g} is above max {self.max:g}")
         return self
 
 
@@ -157,6 +160,7 @@ class Site(Section):
     dcs: Dcs | None = None
     history: HistoryOptions = HistoryOptions()
     gateway: Gateway = Gateway()
+    cloud: Cloud | None = None
 
     @field_validator("timezone")
     @classmethod
@@ -200,6 +204,9 @@ class Site(Section):
     def _conflicts(self) -> Iterator[str]:
         if "time" in self.tags:
             yield "tags.time: that name belongs to the time column of history files"
+        for name, tag in self.tags.items():
+            if name in (tag.invalid_when, tag.compare_with):
+                yield f"tags.{name}: invalid_when and compare_with must name another tag"
         for number, limit in enumerate(self.limits, 1):
             if limit.average < self.cycle:
                 yield f"limits[{number}].average: is shorter than one cycle"

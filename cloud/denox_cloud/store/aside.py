@@ -1,0 +1,33 @@
+"""Messages that could not be stored, kept whole for a person to look at."""
+
+import hashlib
+import time
+from typing import Any
+
+from sqlalchemy import Engine, Row, func, select
+
+from denox_cloud.store.database import upsert
+from denox_cloud.store.tables import set_aside
+from denox_shared.messages import LARGEST_MESSAGE
+
+MOST_PER_SITE = 200
+
+
+def put_aside(db: Engine, key: str, payload: bytes, cause: str) -> bool:
+    """False if there is no room, which keeps one gateway from filling the disk."""
+    digest = hashlib.sha256(payload).hexdigest()
+    with db.begin() as connection:
+        others = select(func.count()).where(set_aside.c.key == key, set_aside.c.digest != digest)
+        if len(payload) > LARGEST_MESSAGE or connection.execute(others).scalar_one() >= MOST_PER_SITE:
+            return False
+        printable = cause.encode(errors="replace").decode().replace("\0", "")
+        row = {"key": key, "digest": digest, "time": time.time(), "cause": printable, "payload": payload}
+        connection.execute(upsert(connection, set_aside).on_conflict_do_nothing(), row)
+    return True
+
+
+def list_aside(db: Engine) -> list[Row[Any]]:
+    """Oldest first: `key`, `digest`, `time` and `cause`."""
+    query = select(set_aside.c["key", "digest", "time", "cause"]).order_by(set_aside.c.time)
+    with db.connect() as connection:
+        return list(connection.execute(query))
