@@ -69,18 +69,25 @@ def floor(plant: Plant) -> float:
     one price of NOx, which bisection finds. A block that no dose can meet is charged the largest dose.
     """
     setpoints, limit = list(plant.site.setpoints.values()), plant.site.limits[0]
-    block, minutes = _blocks(plant), np.arange(plant.minutes, dtype=float)
-    doses = np.geomspace(*setpoints[0].range, 240)
-    sides = np.ones((plant.minutes, len(setpoints)))
-    nox = np.column_stack([plant.steady_outlet(minutes, dose * sides)[0] for dose in doses])
-    log_price, step = np.full(block[-1] + 1, np.log(plant.nominal_dose / limit.max)), 6.0
-    ends = []
-    for _ in range(20):
-        best = np.argmin(doses + np.exp(log_price)[block, None] * nox, axis=1)
-        excess = np.bincount(block, nox[np.arange(plant.minutes), best] - limit.max)
+    block, minutes = _blocks(plant), np.arange(plant.minutes)
+
+    def outlet(dose: Floats) -> Floats:
+        return plant.steady_outlet(minutes.astype(float), np.outer(dose, np.ones(len(setpoints))))[0]
+
+    # Each minute gets a fine grid of doses about the one that puts it on the limit.
+    centre = np.full(plant.minutes, plant.nominal_dose)
+    for halvings in range(10):
+        centre *= np.exp(np.sign(outlet(centre) - limit.max) / 2**halvings)
+    doses = np.clip(
+        np.outer(centre, np.exp(np.linspace(-1.2, 1.2, 61) / plant.elasticity)), *setpoints[0].range
+    )
+    nox = np.column_stack([outlet(dose) for dose in doses.T])
+    log_price, bounds = np.full(block[-1] + 1, np.log(plant.nominal_dose / limit.max)), []
+    for halvings in range(20):
+        best = minutes, np.argmin(doses + np.exp(log_price)[block, None] * nox, axis=1)
+        excess = np.bincount(block, nox[best] - limit.max)
         # Weak duality: this bounds the block's reagent from below at any price, and is tight at the right one.
-        ends.append(np.bincount(block, doses[best]) + np.exp(log_price) * excess)
-        log_price += step * np.sign(excess)
-        step /= 2
-    least = np.minimum(np.max(ends, axis=0), np.bincount(block) * doses[-1])
+        bounds.append(np.bincount(block, doses[best]) + np.exp(log_price) * excess)
+        log_price += 6 * np.sign(excess) / 2**halvings
+    least = np.minimum(np.max(bounds, axis=0), np.bincount(block) * setpoints[0].range[1])
     return float(least.sum() / plant.minutes * len(setpoints))

@@ -23,7 +23,9 @@ class Trace:
     in_control: Mask
 
     def averages(self, site: Site) -> list[Averages]:
-        return [average(site, limit, self.times, self.emissions[limit.tag]) for limit in site.limits]
+        """For each limit whose tag the run knows."""
+        known = [limit for limit in site.limits if limit.tag in self.emissions]
+        return [average(site, limit, self.times, self.emissions[limit.tag]) for limit in known]
 
 
 @dataclass(frozen=True)

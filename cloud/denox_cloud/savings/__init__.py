@@ -1,0 +1,1 @@
+"""What denox saves: estimated by replay, and proved by trial."""

@@ -1,0 +1,70 @@
+"""The savings study, in words that a manager can act on."""
+
+from denox_cloud.reports.comparison import add_comparison, score_rows
+from denox_cloud.reports.page import Page
+from denox_cloud.savings.study import Study
+from denox_shared.durations import DAY, HOUR, MINUTE
+from denox_shared.site import Site
+
+YEAR = 365 * DAY
+FLOW_PERIODS = {"s": 1.0, "min": MINUTE, "h": HOUR, "hr": HOUR, "d": DAY}
+
+
+def yearly_use(site: Site, flow: float) -> tuple[float, str] | None:
+    """A year of `flow` and its unit, where the readback's unit is an amount per time, such as L/h."""
+    amount, _, period = site.tags[site.readbacks[0]].unit.partition("/")
+    return (flow * YEAR / FLOW_PERIODS[period], amount) if period in FLOW_PERIODS else None
+
+
+def summary(site: Site, study: Study, price: float | None) -> list[str]:
+    low, high = study.saving_range
+    saving, recorded = study.saving(study.scores["denox"]), study.scores["recorded"]
+    lines = [f"Estimated reagent saving: {saving:.1%}, from {low:.1%} to {high:.1%} across the gain's range."]
+    if yearly := yearly_use(site, recorded.reagent):
+        use, unit = yearly
+        lines.append(
+            f"A year of such running: {saving * use:,.0f} {unit} saved, from {low * use:,.0f} to {high * use:,.0f}."
+        )
+        if price:
+            money = price * use
+            lines.append(
+                f"At {price:g} per {unit}: {saving * money:,.0f} a year, from {low * money:,.0f} to {high * money:,.0f}."
+            )
+    before, after = recorded.compliance, study.scores["denox"].compliance
+    if before is not None and after is not None:
+        lines.append(
+            f"Averages within the limit: {before:.1%} as recorded, and an estimated {after:.1%} with denox."
+        )
+    return lines
+
+
+def caveats(study: Study) -> list[str]:
+    """Empty where every response is identified."""
+    assumptions = [
+        f"ASSUMED effect of {each.setpoint} on {each.tag}: {each.evidence}." for each in study.assumed
+    ]
+    return (
+        [*assumptions, "A step test is needed before these figures can be relied on."] if assumptions else []
+    )
+
+
+def savings_report(site: Site, study: Study, price: float | None) -> Page:
+    page = Page(f"Savings study: {site.name}")
+    page.items(summary(site, study, price))
+    if study.assumed:
+        page.text(" ".join(caveats(study)), warning=True)
+    else:
+        page.text("The history shows how reagent moves this plant, so no step test is needed first.")
+    days = len(study.traces["denox"].times) * site.cycle / DAY
+    page.heading(f"The same {days:.3g} days, run three ways")
+    add_comparison(page, site, study.traces, study.scores)
+    page.heading("If the gain is not what the model says")
+    page.table(score_rows(site, {f"denox, {name} gain": score for name, score in study.extremes.items()}))
+    page.heading("How this was estimated")
+    page.text(
+        "This is a replay, not a trial. The model's response to the recorded dose is taken out of the recorded "
+        "emissions, and its response to the new dose is put in. The tuned PID is the best of a wide grid, picked "
+        "with hindsight for these very days. A model that was trained on the same days flatters denox a little. "
+        "A negative saving means that the plant needs more reagent than it used in order to meet the permit."
+    )
+    return page

@@ -1,0 +1,98 @@
+"""Closed-loop replay of a history, across what is uncertain about the gain."""
+
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from typing import Literal
+
+import numpy as np
+from tqdm import tqdm
+
+from denox_edge.control.controller import Controller
+from denox_shared.errors import BadInput
+from denox_shared.model import Model, Response
+from denox_shared.readings import Quality, check_history
+from denox_shared.site import Site
+from denox_shared.table import History
+from denox_simulator.recorded_plant import tuned_pid_on
+from denox_simulator.replay import ClosedLoop, trace_of
+from denox_simulator.rig import run
+from denox_simulator.scoring import Score, Trace, score
+
+Gain = Literal["central", "weak", "strong"]
+FEWEST_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Study:
+    traces: dict[str, Trace]
+    """Of `denox`, `tuned_pid` and `recorded`."""
+    scores: dict[str, Score]
+    extremes: dict[str, Score]
+    """denox's score if the gain is at the `weak` or the `strong` end of its range."""
+    assumed: list[Response]
+    """The responses that the study rests on and that are not identified."""
+
+    def saving(self, denox: Score) -> float:
+        """The share of the recorded reagent that is saved."""
+        return 1 - denox.reagent / self.scores["recorded"].reagent
+
+    @property
+    def saving_range(self) -> tuple[float, float]:
+        savings = [self.saving(each) for each in (self.scores["denox"], *self.extremes.values())]
+        return min(savings), max(savings)
+
+
+def with_gain(model: Model, gain: Gain, known_too: bool = True) -> Model:
+    """The model with each slope at one end of its range, and every assumed response taken as identified."""
+
+    def changed(response: Response) -> Response:
+        moves = gain != "central" and (known_too or not response.identified)
+        slope = response.slope_range[gain == "strong"] if moves else response.slope
+        return response.model_copy(update={"slope": slope, "identified": bool(slope)})
+
+    targets = {
+        tag: target.model_copy(update={"responses": tuple(map(changed, target.responses))})
+        for tag, target in model.targets.items()
+    }
+    return model.model_copy(update={"targets": targets})
+
+
+def replay(site: Site, history: History, model: Model, gain: Gain) -> Trace:
+    """The controller keeps an identified gain while the plant's differs. An assumed gain is one that a step
+    test would settle first, so there the controller is given the plant's.
+    """
+    rig = ClosedLoop(site, history, with_gain(model, gain))
+    for _ in run(rig, Controller(site, with_gain(model, gain, known_too=False))):
+        pass
+    return rig.trace()
+
+
+def study(site: Site, history: History, model: Model, progress: bool = False) -> Study:
+    site = site.model_copy(update={"mode": "closed-loop"})
+    if unable := with_gain(model, "central").why_it_cannot_control(site):
+        raise BadInput(f"there is no loop to replay: {unable}")
+    # Emissions come first, since the PID and the plots follow the first limit.
+    limits = sorted(site.limits, key=lambda limit: site.tags[limit.tag].role != "emission")
+    site = site.model_copy(update={"limits": tuple(limits)})
+    valid = check_history(site, history, model.habits).keeping(Quality.HELD)
+    for tag in (limits[0].tag, *site.readbacks):
+        if np.count_nonzero(valid[tag] > 0) < FEWEST_ROWS:
+            raise BadInput(f"a replay needs at least {FEWEST_ROWS} good readings of {tag} above zero")
+    gains: tuple[Gain, ...] = ("central", "weak", "strong")
+    with ProcessPoolExecutor(len(gains) + 1, get_context("spawn")) as pool:
+        jobs = {str(gain): pool.submit(replay, site, history, model, gain) for gain in gains}
+        jobs["tuned_pid"] = pool.submit(tuned_pid_on, site, valid, model)
+        runs = {
+            name: job.result()
+            for name, job in tqdm(jobs.items(), "Replaying", disable=not progress, leave=False)
+        }
+    traces = {
+        "denox": runs.pop("central"),
+        "tuned_pid": runs.pop("tuned_pid"),
+        "recorded": trace_of(site, valid),
+    }
+    scores, extremes = ({name: score(site, trace) for name, trace in each.items()} for each in (traces, runs))
+    limited = {limit.tag for limit in limits}
+    assumed = [each for each in model.responses if each.slope and not each.identified and each.tag in limited]
+    return Study(traces, scores, extremes, assumed)

@@ -1,0 +1,89 @@
+"""Recorded history as a `Plant`, so that the PID grid can be tuned on it too."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import numpy as np
+
+from denox_shared.arrays import Floats, carry_forward
+from denox_shared.model import Model, Transform
+from denox_shared.permit import basis_factor
+from denox_shared.site import Site
+from denox_shared.table import History
+from denox_simulator.baselines import best_pid, run_pid
+from denox_simulator.effect import effect_of_doses, log_dose
+from denox_simulator.plants.plant import Analyser, Plant, Valve
+from denox_simulator.plants.reactors import Gas
+from denox_simulator.scoring import Trace
+
+INSTANT = 1e-3
+
+
+@dataclass(frozen=True)
+class Identified:
+    """A `Reactor` made of a model's responses. Its state is each lagged log dose."""
+
+    transform: Transform
+    disturbance: Floats
+    basis: Floats
+    slopes: Floats
+    kept: Floats
+
+    def settle(self, gas: Gas, minute: int | Floats, dose: Floats) -> Floats:
+        return np.log(np.maximum(dose, 1e-9))
+
+    def advance(self, gas: Gas, minute: int, state: Floats, dose: Floats) -> Floats:
+        return state + (1 - self.kept) * (self.settle(gas, minute, dose) - state)
+
+    def outlet(self, gas: Gas, minute: int | Floats, state: Floats) -> tuple[Floats, Floats]:
+        row = np.asarray(minute, dtype=int)
+        nox = (
+            np.maximum(self.transform.inverse(self.disturbance[row] + state @ self.slopes), 0)
+            * self.basis[row]
+        )
+        return nox, np.zeros_like(nox)
+
+
+def _held(values: Floats) -> Floats:
+    return carry_forward(carry_forward(values)[::-1])[::-1]
+
+
+def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
+    """The best PID of the grid for the first limit, on the recorded disturbances and the model's responses."""
+    limit, rows = site.limits[0], np.arange(len(valid))
+    target, ones = model.targets[limit.tag], np.ones(len(valid))
+    doses = np.column_stack([log_dose(site, valid, name) for name in site.setpoints])
+    slopes = np.array([response.slope for response in target.responses])
+    disturbance = target.transform.forward(valid[limit.tag]) - effect_of_doses(site, valid, target.responses)
+    # The dead time becomes the analyser's delay, so the gas runs that far ahead of the record.
+    delay = round(max(response.dead_time_s for response in target.responses if response.slope) / site.cycle)
+    ahead = np.minimum(rows + delay, rows[-1])
+    basis = _held(ones * basis_factor(site, limit, valid))
+    kept = np.array([response.kept(site.cycle) for response in target.responses])
+    loads = [
+        _held(valid[tag]) for role in ("flue_flow", "inlet_emission") for tag in site.with_role(role)[:1]
+    ]
+    aim = limit.max / float(np.median(basis))
+    plant = Plant(
+        site_table=site.model_dump(
+            include={"name", "timezone", "cycle", "tags", "limits", "setpoints"}, exclude_defaults=True
+        ),
+        gas=Gas(ones, ones, ones, ones),
+        reactor=Identified(
+            target.transform, _held(disturbance - doses[0] @ slopes)[ahead], basis[ahead], slopes, kept
+        ),
+        analyser=Analyser(delay, INSTANT, 0 * ones, np.isnan(valid[limit.tag])),
+        valve=Valve(INSTANT, 0, 0 * doses),
+        measured={},
+        molar_load=np.prod([ones, *(np.fmax(load, 1e-9) for load in loads)], axis=0),
+        nominal_dose=float(np.exp(np.median(doses))),
+        elasticity=float(-slopes.sum() * target.transform.slope(aim) / aim),
+        usual_aim=1,
+        seed=0,
+        start=datetime.fromtimestamp(valid.start, UTC),
+    )
+    trace = run_pid(plant, best_pid(plant))
+    reading = np.where(
+        np.isnan(valid[limit.tag]), np.nan, trace.emissions["nox"][np.maximum(rows - delay, 0)]
+    )
+    return replace(trace, emissions={limit.tag: reading})
