@@ -1,25 +1,21 @@
-"""Chooses a forecaster on a split by time, scores it as exported, and calibrates its bands."""
+"""The two forecasters of a tag: of its reading, and of its disturbance. Each has calibrated bands."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from denox_cloud.learning.predictors import Lesson, fit_predictor
-from denox_shared.arrays import Floats, Ints, age, carry_forward
+from denox_cloud.learning.contest import Effort, Start, hold_contest, inputs_to_keep, root_mean_square
+from denox_cloud.learning.examples import Examples, forecast_examples, horizons_for, known_rows, spans_for
+from denox_cloud.learning.inputs import usable_inputs
+from denox_shared.arrays import Floats, Ints
 from denox_shared.durations import HOUR, MINUTE
-from denox_shared.errors import BadInput
-from denox_shared.model import Channel, Errors, Forecaster, Graph, Window
-from denox_shared.model.forecaster import roughness, scaled_inputs
-from denox_shared.model.graph import run_onnx
+from denox_shared.model import Channel, Errors, Forecaster, Window
+from denox_shared.model.forecaster import roughness
 from denox_shared.site import Site
 from denox_shared.table import History
 
-FEWEST_READINGS = 60
-MOST_EXAMPLES = 40_000
-WINDOW_STEPS, MOST_HORIZONS = 64, 60
-UNSEEN_SHARE = 0.3
-MUST_BEAT_RIDGE_BY = 0.02
+READING_FOCUS, DISTURBANCE_FOCUS = 5 * MINUTE, 10 * MINUTE
+SUMMED_OVER = (10 * MINUTE, 20 * MINUTE, 30 * MINUTE)
 
 
 @dataclass(frozen=True)
@@ -33,29 +29,41 @@ class Trial:
     unseen_forecasts: Floats
     unseen_errors: Floats
     """Outcome minus forecast, [example, horizon]. Gaps in the outcome are bridged."""
+    winner: str
+    """The forecaster's key in `rmse`."""
 
 
-def target_series(target: Floats, inputs: Sequence[Channel], history: History) -> Floats:
-    """What windows are cut from: the target, holding through its gaps, then each scaled input."""
-    held = carry_forward(target)
-    first = held[np.argmax(~np.isnan(held))]
-    return np.column_stack([np.where(np.isnan(held), first, held), scaled_inputs(inputs, history)])
+def examples_for(
+    site: Site,
+    history: History,
+    tag: str,
+    target: Floats,
+    inputs: tuple[Channel, ...],
+    for_control: bool = False,
+    horizon: float | None = None,
+    like: Forecaster | None = None,
+) -> Examples:
+    """With the window and horizons of `like`, or else those that suit the history.
 
-
-def _spans(site: Site, readings: int) -> tuple[int, ...]:
-    """About an hour of the past, or less where the history is short."""
-    cycles = min(max(site.cycles(WINDOW_STEPS * MINUTE), WINDOW_STEPS), readings // 10)
-    if cycles <= WINDOW_STEPS:
-        return (1,) * cycles
-    recent = WINDOW_STEPS // 4
-    return (round((cycles - recent) / (WINDOW_STEPS - recent)),) * (WINDOW_STEPS - recent) + (1,) * recent
-
-
-def _horizons(site: Site, readings: int) -> tuple[int, ...]:
-    """Up to an hour ahead, or 24 cycles if that is longer."""
-    furthest = min(max(site.cycles(HOUR), 24), readings // 10)
-    spread = np.round(np.linspace(0, furthest, MOST_HORIZONS + 1)[1:])
-    return tuple(np.unique(np.r_[1 : min(furthest, 6) + 1, np.maximum(spread, 1)]).astype(int).tolist())
+    A forecaster for control sees no level of its target, so that an ageing catalyst cannot bias it.
+    """
+    readings = target[known_rows(tag, target)]
+    focus = site.cycles(horizon or (DISTURBANCE_FOCUS if for_control else READING_FOCUS))
+    horizons = like.horizons if like else horizons_for(site, len(readings), focus)
+    focus = min(focus, horizons[-1])
+    if like:
+        aim = None if like.window.aim is None else float(np.median(readings))
+        window = like.window.model_copy(update={"aim": aim})
+    else:
+        spans, unit = (
+            spans_for(site, len(readings)),
+            float(np.std(readings[focus:] - readings[:-focus])) or 1.0,
+        )
+        window = Window(spans=spans, unit=unit)
+        if not for_control:
+            memories = tuple(min(site.cycles(hours * HOUR), 10**4) for hours in (4, 24))
+            window = Window(spans=spans, unit=unit, memories=memories, aim=float(np.median(readings)))
+    return forecast_examples(site, history, tag, target, inputs, window, horizons, focus)
 
 
 def fit_forecaster(
@@ -64,75 +72,54 @@ def fit_forecaster(
     tag: str,
     target: Floats,
     inputs: tuple[Channel, ...],
-    predictors: Sequence[str],
-    tick: Callable[[str], None],
+    effort: Effort | None = None,
+    for_control: bool = False,
+    start: Start | None = None,
 ) -> Trial:
     """`target` has a value per row of `history`, and NaN where there is none to learn from."""
-    known = ~np.isnan(target)
-    rows = np.flatnonzero(known)
-    if len(rows) < FEWEST_READINGS:
-        raise BadInput(
-            f"{tag} has {len(rows)} good readings with the plant running; {FEWEST_READINGS} are needed"
-        )
-    horizons = _horizons(site, len(rows))
-    bridged = np.interp(np.arange(len(target)), rows, target[rows])
-    # An example may bridge a purge, but not an outage, in its recent past or in its future.
-    in_outage = age(known) + age(known[::-1])[::-1] > max(site.cycles(15 * MINUTE), 6)
-    clear = age(in_outage)
-    rows = rows[rows + horizons[-1] <= rows[-1]]
-    sound = rows[clear[rows + horizons[-1]] > horizons[-1] * 1.25]
-    rows = sound if len(sound) > len(rows) / 4 else rows
-    if len(rows) < FEWEST_READINGS / 2:
-        raise BadInput(f"{tag} has too few good readings in a row to learn a forecast from")
-    if len(rows) > MOST_EXAMPLES:
-        rows = np.sort(np.random.default_rng(0).choice(rows, MOST_EXAMPLES, replace=False))
+    like = start.learnt if start and isinstance(start.learnt, Forecaster) else None
+    kept = like and inputs_to_keep(like, inputs, usable_inputs(site, history))
+    if like and (kept is None or like.horizons[-1] != _furthest(site, tag, target)):
+        like = kept = start = None
+    examples = examples_for(site, history, tag, target, kept or inputs, for_control, like=like)
+    lesson, horizons = examples.lesson, np.array(examples.lesson.horizons)
 
-    ahead = rows[:, None] + np.array(horizons)
-    changes = bridged[ahead] - target[rows, None]
-    window = Window(spans=_spans(site, int(known.sum())), unit=float(changes.std()) or 1.0)
-    series = target_series(target, inputs, history)
-    windows = np.concatenate(
-        [window.cut(series, part) for part in np.array_split(rows, len(rows) // 4096 + 1)]
+    def size_of_sums(errors: Floats, _: slice) -> float:
+        """A permit's average feels the error summed over the next minutes, and not each minute's."""
+        sums = np.cumsum(errors * np.diff(horizons, prepend=0), axis=1)
+        at = [np.abs(horizons * site.cycle - seconds).argmin() for seconds in SUMMED_OVER]
+        return float(np.exp(np.log(np.square(sums[:, at]).mean(axis=0) + 1e-18).mean() / 2))
+
+    def size_near_focus(errors: Floats, unseen: slice) -> float:
+        rmse = root_mean_square(errors, examples.measured[unseen])
+        return float(np.exp(np.log(rmse + 1e-9) @ lesson.importance))
+
+    outcome = hold_contest(
+        examples, effort or Effort(), size_of_sums if for_control else size_near_focus, start
     )
-    unseen = slice(int(len(rows) * (1 - UNSEEN_SHARE)), None)
-    seen = slice(0, max(int(np.searchsorted(rows, rows[unseen.start] - horizons[-1])), unseen.start // 2))
-    lesson = Lesson(windows[seen], changes[seen] / window.unit, horizons)
-
-    errors = {}
-    for name in dict.fromkeys(["persistence", "ridge", *predictors]):
-        tick(name)
-        errors[name] = changes[unseen] - run_onnx(fit_predictor(name, lesson), windows[unseen]) * window.unit
-    measured = known[ahead[unseen]] | ~known[ahead[unseen]].any(axis=0)
-    rmse = {name: np.sqrt(np.square(error).mean(axis=0, where=measured)) for name, error in errors.items()}
-    chosen = _choose(rmse, horizons)
-
-    usual_roughness = float(roughness(windows).mean()) or 1.0
-    widening = (1 + roughness(windows[unseen]) / usual_roughness) / 2
-    band = np.nanquantile(
-        np.where(measured, errors[chosen], np.nan) / widening[:, None], [0.05, 0.95], axis=0
-    )
+    unseen, errors = outcome.unseen, outcome.errors[outcome.winner]
+    measured = examples.measured[unseen] | ~examples.measured[unseen].any(axis=0)
+    usual_roughness = float(roughness(lesson.windows).mean()) or 1.0
+    widening = (1 + roughness(lesson.windows[unseen]) / usual_roughness) / 2
+    low, high = np.nanquantile(np.where(measured, errors, np.nan) / widening[:, None], [0.05, 0.95], axis=0)
     forecaster = Forecaster(
-        predictor=chosen,
-        inputs=inputs,
-        window=window,
-        horizons=horizons,
-        graph=Graph.of(fit_predictor(chosen, Lesson(windows, changes / window.unit, horizons)), windows),
+        predictor=outcome.predictor,
+        settings=dict(outcome.settings),
+        inputs=examples.inputs,
+        window=examples.window,
+        horizons=lesson.horizons,
+        graph=outcome.graph,
         usual_roughness=usual_roughness,
-        band=list(zip(np.minimum(band[0], 0).tolist(), np.maximum(band[1], 0).tolist(), strict=True)),
+        band=list(zip(np.minimum(low, 0).tolist(), np.maximum(high, 0).tolist(), strict=True)),
     )
-    return Trial(forecaster, rmse, rows[unseen], bridged[ahead[unseen]] - errors[chosen], errors[chosen])
+    rmse = {name: root_mean_square(each, measured) for name, each in outcome.errors.items()}
+    outcomes = examples.base[unseen] + lesson.changes[unseen] * examples.window.unit
+    return Trial(forecaster, rmse, examples.rows[unseen], outcomes - errors, errors, outcome.winner)
 
 
-def _choose(rmse: dict[str, Floats], horizons: tuple[int, ...]) -> str:
-    """The least error relative to persistence, near horizons counting most. A tie goes to the simpler."""
-    weights = 1 / np.array(horizons)
-    relative = {
-        name: np.average(each / (rmse["persistence"] + 1e-12), weights=weights) for name, each in rmse.items()
-    }
-    return min(
-        relative,
-        key=lambda name: relative[name] + MUST_BEAT_RIDGE_BY * (name not in ("persistence", "ridge")),
-    )
+def _furthest(site: Site, tag: str, target: Floats) -> int:
+    """How far ahead this history can teach. An earlier model is a start only if it looks just as far."""
+    return horizons_for(site, len(known_rows(tag, target)), 1)[-1]
 
 
 def summarise_errors(site: Site, trial: Trial) -> Errors:

@@ -7,10 +7,11 @@ import numpy as np
 from denox_shared.arrays import Floats, Mask, carry_forward
 from denox_shared.durations import MINUTE
 from denox_shared.model import Channel
+from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
 from denox_shared.table import History
 
-MOST_INPUTS = 12
+MOST_INPUTS, MOST_SOFT_INPUTS = 12, 16
 LEAST_VALID_SHARE = 0.7
 
 
@@ -23,6 +24,16 @@ def running(site: Site, history: History) -> Mask:
             stopped |= flow < 0.2 * np.nanquantile(flow, 0.9)
     off = [carry_forward(history[s.readback]) < s.least_dose for s in site.setpoints.values()]
     return ~(stopped | np.all(off, axis=0)) if off else ~stopped
+
+
+def as_read(checked: Checked, tag: str) -> Floats:
+    """What the analyser reported, unless it was flagged or out of range.
+
+    The forecast of a reading learns from these what follows a hold or a spike on this analyser. Were
+    they dropped, a real step that looked false would be forecast wrongly for as long as it was doubted.
+    """
+    quality = checked.quality[:, checked.raw.tags.index(tag)]
+    return np.where(np.isin(quality, (Quality.OUT_OF_RANGE, Quality.FLAGGED)), np.nan, checked.raw[tag])
 
 
 def channel(site: Site, tag: str, values: Floats) -> Channel | None:
@@ -63,6 +74,33 @@ def choose_inputs(
         relevance = max(_likeness(moved, [target_changes]), _likeness(moved[:-span], [target_changes[span:]]))
         ranked.append((relevance + (role in ("flue_flow", "inlet_emission", "reagent")), candidate))
     return tuple(candidate for _, candidate in sorted(ranked, key=lambda pair: -pair[0])[:MOST_INPUTS])
+
+
+def usable_inputs(site: Site, history: History) -> list[Channel]:
+    return list(filter(None, (channel(site, tag, history[tag]) for tag in site.tags)))
+
+
+def soft_inputs(site: Site, history: History, target: str) -> tuple[Channel, ...]:
+    """The tags that say most of the target's level which others have not said. No stack analyser is one."""
+    analysers = {target, *site.with_role("emission", "slip")}
+    unfit = analysers | {site.tags[tag].compare_with for tag in analysers}
+    unfit |= {name for name, tag in site.tags.items() if tag.compare_with in analysers}
+    unfit |= {tag.invalid_when for tag in site.tags.values()}
+    candidates = [each for each in usable_inputs(site, history) if each.tag not in unfit]
+    rows = np.flatnonzero(~np.isnan(history[target]))
+    if len(candidates) <= MOST_SOFT_INPUTS or not len(rows):
+        return tuple(candidates)
+    rows = rows[:: len(rows) // 20_000 + 1]
+    left = np.column_stack([np.nan_to_num(each.scaled(history[each.tag][rows])) for each in candidates])
+    unexplained, chosen = history[target][rows] - history[target][rows].mean(), []
+    for _ in range(MOST_SOFT_INPUTS):
+        # The added term keeps a near copy of a chosen tag from looking useful by its noise.
+        gain = np.square(unexplained @ left) / (np.square(left).sum(axis=0) + 0.01 * len(rows))
+        gain[chosen] = -1
+        chosen.append(int(gain.argmax()))
+        direction = left[:, chosen[-1]] / (np.linalg.norm(left[:, chosen[-1]]) or 1)
+        left = left - np.outer(direction, direction @ left)
+    return tuple(candidates[index] for index in chosen)
 
 
 def _likeness(series: Floats, others: Sequence[Floats]) -> float:

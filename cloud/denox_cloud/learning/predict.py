@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from denox_cloud.learning.forecasting import target_series
+from denox_cloud.learning.examples import target_series
 from denox_shared.arrays import Floats, Ints, age
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput

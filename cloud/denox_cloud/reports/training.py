@@ -30,7 +30,7 @@ def five_minutes_ahead(site: Site, trial: Trial) -> int:
 
 
 def describe_forecaster(site: Site, tag: str, trial: Trial) -> str:
-    at, chosen = five_minutes_ahead(site, trial), trial.forecaster.predictor
+    at, chosen = five_minutes_ahead(site, trial), trial.winner
     return (
         f"{tag}: {chosen} forecasts {format_duration(trial.forecaster.horizons[at] * site.cycle)} ahead with RMSE "
         f"{trial.rmse[chosen][at]:.3g} on unseen rows, against {trial.rmse['persistence'][at]:.3g} for persistence."
@@ -113,7 +113,7 @@ def _forecast(page: Page, site: Site, training: Training, tag: str, trial: Trial
     page.heading(f"Forecast of {tag}")
     page.text(f"{describe_forecaster(site, tag, trial)} Unseen rows are the last 30 % of the history.")
     with page.figure(f"Forecast error of {tag} by horizon") as (axes,):
-        for name in sorted(trial.rmse, key=lambda name: name != forecaster.predictor):
+        for name in sorted(trial.rmse, key=lambda name: name != trial.winner):
             axes.plot(minutes, trial.rmse[name], label=name)
         axes.set(xlabel="Minutes ahead", ylabel=f"RMSE of {with_unit(site, tag)}", ylim=(0, None))
     shown = trial.unseen_rows > trial.unseen_rows[-1] - SHOWN_ROWS

@@ -9,10 +9,11 @@ from pydantic import Field, model_validator
 
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
-from denox_shared.model.forecaster import Channel, Forecaster
+from denox_shared.model.forecaster import Channel, Forecaster, Learnt
 from denox_shared.model.graph import Graph
 from denox_shared.model.part import Part
 from denox_shared.model.response import Response, Transform
+from denox_shared.model.soft_sensor import SoftSensor
 from denox_shared.readings import Habits
 from denox_shared.site import Role, Site
 
@@ -42,6 +43,8 @@ class Target(Part):
     disturbance: Forecaster | None = None
     """Forecasts the transformed tag with the doses' effect taken out. Present when there are responses."""
     errors: Errors | None = None
+    soft_sensor: SoftSensor | None = None
+    """Estimates the tag now, without any analyser. Absent where no other tag is fit to do so."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -102,14 +105,27 @@ class Model(Part):
                 raise ValueError(f"the gain of {response.setpoint} on {response.tag} has the wrong sign")
         return self
 
+    @model_validator(mode="after")
+    def _tags_are_known(self) -> Self:
+        inputs = {channel.tag for each in self.learnt for channel in each.inputs}
+        inputs |= {channel.tag for each in self.dosing.values() for channel in each.inputs}
+        for name in sorted((inputs | self.targets.keys()) - self.tags.keys()):
+            raise ValueError(f"it uses {name!r}, which is not one of its tags")
+        return self
+
     @property
     def responses(self) -> list[Response]:
         return [response for target in self.targets.values() for response in target.responses]
 
     @property
+    def learnt(self) -> list[Learnt]:
+        """Every forecaster and soft sensor."""
+        targets = self.targets.values()
+        return [each for t in targets for each in (t.reading, t.disturbance, t.soft_sensor) if each]
+
+    @property
     def graphs(self) -> list[Graph]:
-        forecasters = [each for t in self.targets.values() for each in (t.reading, t.disturbance) if each]
-        return [each.graph for each in forecasters] + [d.initial for d in self.dosing.values() if d.initial]
+        return [each.graph for each in self.learnt] + [d.initial for d in self.dosing.values() if d.initial]
 
     def why_it_cannot_control(self, site: Site) -> str | None:
         """A clause, or None if every setpoint is known to lower some limited emission, and the other way round."""

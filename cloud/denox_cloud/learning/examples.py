@@ -1,0 +1,136 @@
+"""From a history to the examples that forecasters and soft sensors learn from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from denox_cloud.learning.predictors import Lesson
+from denox_shared.arrays import Floats, Ints, Mask, age, carry_forward
+from denox_shared.durations import HOUR, MINUTE
+from denox_shared.errors import BadInput
+from denox_shared.model import Channel, Window
+from denox_shared.model.forecaster import scaled_inputs
+from denox_shared.site import Site
+from denox_shared.table import History
+
+FEWEST_READINGS = 60
+MOST_EXAMPLES = 40_000
+WINDOW_STEPS, MOST_HORIZONS = 64, 60
+UNSEEN_SHARE = 0.3
+BATCH = 4096
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: tuple[Channel, ...]
+    window: Window
+    rows: Ints
+    """Of the history, at which each window ends."""
+    lesson: Lesson
+    base: Floats
+    """[example, 1]: the value from which its changes count."""
+    measured: Mask
+    """[example, horizon]: whether the outcome is a reading, and not a bridge over a gap."""
+
+    def split(self, first_unseen_row: int = 0) -> tuple[slice, slice]:
+        """The examples to learn from, and the later ones to be scored on, with a gap between."""
+        rows = self.rows
+        first = max(int(len(rows) * (1 - UNSEEN_SHARE)), int(np.searchsorted(rows, first_unseen_row)))
+        last_seen = np.searchsorted(rows, rows[min(first, len(rows) - 1)] - self.lesson.horizons[-1])
+        return slice(0, max(int(last_seen), first // 2)), slice(first, None)
+
+
+def target_series(target: Floats, inputs: Sequence[Channel], history: History) -> Floats:
+    """What windows are cut from: the target, holding through its gaps, then each scaled input."""
+    held = carry_forward(target)
+    first = held[np.argmax(~np.isnan(held))]
+    return np.column_stack([np.where(np.isnan(held), first, held), scaled_inputs(inputs, history)])
+
+
+def in_batches(rows: Ints) -> list[Ints]:
+    return np.split(rows, range(BATCH, len(rows), BATCH))
+
+
+def known_rows(tag: str, target: Floats) -> Ints:
+    rows = np.flatnonzero(~np.isnan(target))
+    if len(rows) < FEWEST_READINGS:
+        raise BadInput(
+            f"{tag} has {len(rows)} good readings with the plant running; {FEWEST_READINGS} are needed"
+        )
+    return rows
+
+
+def spans_for(site: Site, readings: int) -> tuple[int, ...]:
+    """About an hour of the past, or less where the history is short."""
+    cycles = min(max(site.cycles(WINDOW_STEPS * MINUTE), WINDOW_STEPS), readings // 10)
+    if cycles <= WINDOW_STEPS:
+        return (1,) * cycles
+    recent = WINDOW_STEPS // 4
+    # Stretches lengthen with age, so that a fast cycle keeps the detail of the last few minutes.
+    growth = np.arange(WINDOW_STEPS - recent, 0, -1)
+    older = 1 + np.round(growth * (cycles - WINDOW_STEPS) / growth.sum()).astype(int)
+    return (*older.tolist(), *(1,) * recent)
+
+
+def horizons_for(site: Site, readings: int, focus: int) -> tuple[int, ...]:
+    """Up to an hour ahead, or 24 cycles if that is longer, and less where the history is short."""
+    furthest = min(max(site.cycles(HOUR), 24, focus), max(readings // 10, min(focus, readings // 4)))
+    spread = np.round(np.linspace(0, furthest, MOST_HORIZONS + 1)[1:])
+    wanted = np.r_[1 : min(furthest, 6) + 1, np.maximum(spread, 1), min(focus, furthest)]
+    return tuple(np.unique(wanted).astype(int).tolist())
+
+
+def forecast_examples(
+    site: Site,
+    history: History,
+    tag: str,
+    target: Floats,
+    inputs: tuple[Channel, ...],
+    window: Window,
+    horizons: tuple[int, ...],
+    focus: int,
+) -> Examples:
+    """`target` has a value per row of `history`, and NaN where there is none to learn from."""
+    known, rows = ~np.isnan(target), known_rows(tag, target)
+    bridged = np.interp(np.arange(len(target)), rows, target[rows])
+    # An example may bridge a purge, but not an outage, in its recent past or in its future.
+    in_outage = age(known) + age(known[::-1])[::-1] > max(site.cycles(15 * MINUTE), 6)
+    clear = age(in_outage)
+    rows = rows[rows + horizons[-1] <= rows[-1]]
+    sound = rows[clear[rows + horizons[-1]] > horizons[-1] * 1.25]
+    rows = sound if len(sound) > len(rows) / 4 else rows
+    if len(rows) < FEWEST_READINGS / 2:
+        raise BadInput(f"{tag} has too few good readings in a row to learn a forecast from")
+    rows = thinned(rows, MOST_EXAMPLES)
+    ahead = rows[:, None] + np.array(horizons)
+    changes = (bridged[ahead] - target[rows, None]) / window.unit
+    lesson = lesson_of(site, inputs, window, target_series(target, inputs, history), rows, changes, horizons)
+    return Examples(inputs, window, rows, replace(lesson, focus=focus), target[rows, None], known[ahead])
+
+
+def thinned(rows: Ints, most: int) -> Ints:
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def lesson_of(
+    site: Site,
+    inputs: tuple[Channel, ...],
+    window: Window,
+    series: Floats,
+    rows: Ints,
+    changes: Floats,
+    horizons: tuple[int, ...],
+) -> Lesson:
+    logged = {channel: site.tags[each.tag].role for channel, each in enumerate(inputs, 1) if each.log}
+    firsts = {role: channel for channel, role in reversed(logged.items())}
+    load = [firsts[role] for role in ("flue_flow", "inlet_emission") if role in firsts]
+    return Lesson(
+        windows=np.concatenate([window.cut(series, part) for part in in_batches(rows)]),
+        changes=changes,
+        horizons=horizons,
+        anchors=window.anchors,
+        echo=bool(window.echoes),
+        ratios=tuple((channel, *load) for channel, role in logged.items() if role == "reagent" and load),
+        spreads=tuple(each.spread for each in inputs),
+    )

@@ -1,0 +1,130 @@
+"""Fits and scores soft sensors. None of them ever sees an emission or slip reading, past or present."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from denox_cloud.learning.contest import Effort, Start, hold_contest, inputs_to_keep
+from denox_cloud.learning.examples import (
+    Examples,
+    in_batches,
+    known_rows,
+    lesson_of,
+    spans_for,
+    target_series,
+)
+from denox_cloud.learning.inputs import soft_inputs, usable_inputs
+from denox_cloud.learning.scores import Scores, score
+from denox_shared.arrays import Floats, Ints, age
+from denox_shared.model import Channel, SoftSensor, Window
+from denox_shared.model.soft_sensor import mostly_fresh
+from denox_shared.site import Site
+from denox_shared.table import History
+
+MOST_EXAMPLES = 15_000
+HALF_LIVES = 3
+"""How many times a row's weight halves from the newest to the oldest, unless a half-life is given."""
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    rows: Ints
+    """Of the history, at which each forecast is made."""
+    value: Floats
+    low: Floats
+    high: Floats
+
+
+def soft_examples(
+    site: Site,
+    good: History,
+    tag: str,
+    inputs: tuple[Channel, ...],
+    half_life: float | None = None,
+    window: Window | None = None,
+) -> Examples:
+    """Recent rows count for more, since analysers, fuels and catalysts drift. `half_life` is in seconds."""
+    rows = known_rows(tag, good[tag])
+    spans = spans_for(site, len(rows))
+    halvings = (
+        (rows[-1] - rows) * site.cycle / half_life if half_life else np.linspace(HALF_LIVES, 0, len(rows))
+    )
+    weights = 0.5 ** np.minimum(halvings, 30)
+    if len(rows) > MOST_EXAMPLES:
+        # Old rows are thinned most, and those that stay count for those that went.
+        chance = np.minimum(MOST_EXAMPLES * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
+        kept = np.random.default_rng(0).random(len(rows)) < chance
+        rows, weights = rows[kept], (weights / chance)[kept]
+    readings = good[tag][rows, None]
+    base = np.full_like(readings, np.average(readings[:, 0], weights=weights))
+    window = window or Window(spans=spans, unit=float(readings.std()) or 1.0)
+    lesson = lesson_of(
+        site, inputs, window, _series(inputs, good), rows, (readings - base) / window.unit, (0,)
+    )
+    return Examples(inputs, window, rows, replace(lesson, emphasis=weights), base, np.ones_like(base, bool))
+
+
+def fit_soft_sensor(
+    site: Site,
+    good: History,
+    tag: str,
+    effort: Effort | None = None,
+    half_life: float | None = None,
+    start: Start | None = None,
+) -> SoftSensor | None:
+    """`good` has NaN for each bad reading, as from `Checked.keeping`. None if no tag is fit to be an input."""
+    inputs = soft_inputs(site, good, tag)
+    if not inputs:
+        return None
+    kept = start and inputs_to_keep(start.learnt, inputs, usable_inputs(site, good))
+    start = start if kept else None
+    examples = soft_examples(site, good, tag, kept or inputs, half_life, start and start.learnt.window)
+    level = float(examples.base[0, 0])
+    if start and isinstance(start.learnt, SoftSensor):
+        # The old weights count from the old level.
+        shift, level = level - start.learnt.level, start.learnt.level
+        lesson = replace(examples.lesson, changes=examples.lesson.changes + shift / examples.window.unit)
+        examples = replace(examples, lesson=lesson)
+    weights = examples.lesson.weights
+    outcome = hold_contest(
+        examples,
+        effort or Effort(),
+        lambda errors, at: float(np.sqrt(weights[at] @ errors[:, 0] ** 2)),
+        start,
+    )
+    errors = outcome.errors[outcome.winner][:, 0]
+    # The last fit has learnt the unseen rows' offset, and the next drift may go either way.
+    reach = float(np.quantile(np.abs(errors), 0.9))
+    return SoftSensor(
+        predictor=outcome.predictor,
+        settings=dict(outcome.settings),
+        inputs=examples.inputs,
+        window=examples.window,
+        graph=outcome.graph,
+        level=level,
+        band=(-reach, reach),
+        rmse=float(np.sqrt(np.square(errors).mean())),
+        floor=min(0.0, float(np.nanmin(good[tag]))),
+    )
+
+
+def estimate_along(site: Site, good: History, sensor: SoftSensor, first_row: int = 0) -> Forecasts:
+    """An estimate for each row from `first_row` in which most inputs are there."""
+    seen = ~np.isnan(np.column_stack([good[channel.tag] for channel in sensor.inputs]))
+    ages = np.where(np.logical_or.accumulate(seen), age(seen), np.inf)
+    rows = np.flatnonzero(mostly_fresh(ages, site.cycles(site.max_estimate)))
+    rows, series = rows[rows >= first_row], _series(sensor.inputs, good)
+    parts = [sensor.estimate(series, part) for part in in_batches(rows) if len(part)]
+    return Forecasts(rows, *np.concatenate([np.empty((0, 3)), *parts]).T)
+
+
+def evaluate_soft_sensor(
+    site: Site, good: History, tag: str, sensor: SoftSensor, first_row: int = 0
+) -> Scores:
+    """Against the good readings of `tag` from `first_row` on. Earlier rows only fill its window."""
+    found = estimate_along(site, good, sensor, first_row)
+    return score(good[tag][found.rows], found.value, (found.low, found.high))
+
+
+def _series(inputs: tuple[Channel, ...], history: History) -> Floats:
+    return target_series(np.zeros(len(history)), inputs, history)
