@@ -1,15 +1,15 @@
 """Which readings can be believed. Training passes a whole history and the gateway one row at a time."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
-from pydantic import BaseModel
 
 from denox_shared.arrays import Floats, Ints, Mask, age
 from denox_shared.durations import HOUR, MINUTE
+from denox_shared.jumps import OFFSET_SHARE, JumpLatch, jump_span
+from denox_shared.jumps import Habits as Habits
 from denox_shared.site import Site
 from denox_shared.table import History
 
@@ -27,19 +27,13 @@ class Quality(IntEnum):
     FLAGGED = 4
     FROZEN = 5
     JUMPED = 6
+    DRIFTING = 7
+    """Against a second analyser. Only the controller gives this verdict and the next."""
+    IMPLAUSIBLE = 8
 
     @property
     def words(self) -> str:
         return self.name.lower().replace("_", " ")
-
-
-class Habits(BaseModel, frozen=True):
-    """How a healthy analyser behaves. Rise and fall are changes of log(reading + offset) over two readings."""
-
-    usual_run: int
-    offset: float
-    rise: float
-    fall: float
 
 
 def learn_habits(site: Site, history: History) -> dict[str, Habits]:
@@ -50,13 +44,12 @@ def learn_habits(site: Site, history: History) -> dict[str, Habits]:
         if len(readings) < FEWEST_READINGS_FOR_HABITS or np.median(readings) <= 0:
             continue
         runs = np.diff(np.flatnonzero(np.r_[True, np.diff(readings) != 0, True]))
-        offset = 0.1 * float(np.median(readings))
+        offset, span = OFFSET_SHARE * float(np.median(readings)), jump_span(site.cycle)
         level = np.log(np.maximum(readings, 0) + offset)
-        change = np.r_[level[2:] - level[:-2], 0, 0]
-        usual = max(
-            SMALLEST_FALSE_JUMP,
-            2.5 * float(np.quantile(np.abs(change[change != 0]), 0.98)) if change.any() else 0,
-        )
+        change = np.r_[level[span:] - level[:-span], np.zeros(span)]
+        common, rare = np.quantile(np.abs(change[change != 0]), [0.7, 0.98]) if change.any() else (0, 0)
+        # Frequent purges with no flag are among the rare changes, and must not pass for usual.
+        usual = max(SMALLEST_FALSE_JUMP, float(min(2.5 * rare, 8 * common)))
         # A real burst rises fast and fades slowly. Test gas and spikes fall as fast as they rise.
         fell = change < -usual
         near = site.cycles(HOUR)
@@ -64,45 +57,6 @@ def learn_habits(site: Site, history: History) -> dict[str, Habits]:
         rise = max(usual, 1.25 * float(change[real].max(initial=0)))
         habits[tag] = Habits(usual_run=int(np.quantile(runs, 0.95)), offset=offset, rise=rise, fall=usual)
     return habits
-
-
-class _JumpLatch:
-    """Disbelieves an analyser from an impossible jump until it comes back, moves on, or `patience` runs out."""
-
-    def __init__(self, habits: Habits, patience: int) -> None:
-        self._habits, self._patience = habits, patience
-        self._believed: list[float] = []
-        self._doubted: list[float] = []
-        self._gap = 0
-
-    def check(self, readings: Floats) -> list[bool]:
-        """True for each false reading. NaN stands for one that is already known to be bad."""
-        levels = np.log(np.maximum(readings, 0) + self._habits.offset)
-        return [self._false(level) for level in levels.tolist()]
-
-    def _false(self, level: float) -> bool:
-        if math.isnan(level):
-            self._gap += 1
-            return False
-        # The gas moves on unseen through a gap, as a random walk would.
-        gap, self._gap = self._gap, 0
-        widening = math.sqrt(1 + min(gap, 10) / 2)
-        rise, fall = self._habits.rise * widening, self._habits.fall * widening
-        believed, doubted = self._believed or [level], self._doubted
-        if not doubted:
-            if level - min(believed) <= rise and max(believed) - level <= fall:
-                self._believed = [level] if gap else [believed[-1], level]
-                return False
-        else:
-            # Test gas gives a plateau, so a reading that has left it and steadied is the stack's own.
-            plateau = doubted[min(len(doubted) - 1, 3)]
-            away, plateau_away = abs(level - believed[0]), abs(plateau - believed[0])
-            moved_on = plateau_away - away > fall / 3 and abs(level - doubted[-1]) < fall / 4
-            if away < fall / 2 or moved_on or len(doubted) >= self._patience:
-                self._believed, self._doubted = [level], []
-                return False
-        doubted.append(level)
-        return True
 
 
 class Validator:
@@ -123,17 +77,28 @@ class Validator:
         self._last = np.full((1, len(self._watched)), np.nan)
         self._repeats = np.zeros(len(self._watched), dtype=int)
 
-        patience = max(site.cycles(HOUR), 3)
-        # Slip is too bursty to judge by its jumps, and so is any gas sampled minutes apart.
-        self._latches = {
-            names.index(name): _JumpLatch(habit, patience)
-            for name, habit in habits.items()
-            if site.tags[name].role != "slip" and site.cycle <= 2 * MINUTE
+        # Slip is too bursty to judge by its jumps, and so is any gas sampled many minutes apart.
+        self._columns = {name: column for column, name in enumerate(names)}
+        self._sources = {
+            self._columns[name]: [self._columns[source] for source in method.sources.values()]
+            for name, method in site.computed.items()
         }
+        self._latches = {
+            name: JumpLatch(habit, site.cycle, upsets=site.tags[name].role == "emission")
+            for name, habit in habits.items()
+            if site.tags[name].role != "slip" and site.cycle <= 5 * MINUTE
+        }
+
+    def expect(self, tag: str, reading: float) -> None:
+        """Evidence from outside the tag, such as a model or a second analyser, that a doubted rise is real."""
+        if tag in self._latches:
+            self._latches[tag].expect(reading)
 
     def check(self, rows: Floats) -> Ints:
         """The `Quality` of each value in `rows`, which has a column per tag of the site."""
         quality = np.zeros(rows.shape, dtype=np.uint8)
+        if not len(rows):
+            return quality
         if self._watched:
             watched = rows[:, self._watched]
             repeats = _continued_age(watched != np.concatenate([self._last, watched[:-1]]), self._repeats)
@@ -149,9 +114,15 @@ class Validator:
                 since_flag <= self._settle, Quality.FLAGGED, quality[:, self._flagged]
             )
         quality[np.isnan(rows)] = Quality.MISSING
-        for column, latch in self._latches.items():
-            false = latch.check(np.where(quality[:, column] <= Quality.HELD, rows[:, column], np.nan))
-            quality[false, column] = Quality.JUMPED
+        for tag, latch in self._latches.items():
+            column = self._columns[tag]
+            condemned = quality[:, column] > Quality.HELD
+            doubted = np.array(list(map(latch.doubts, rows[:, column].tolist(), condemned.tolist())))
+            quality[doubted & ~condemned, column] = Quality.JUMPED
+        for column, sources in self._sources.items():
+            # A computed tag is as bad as its worst source.
+            worst = quality[:, [column, *sources]].max(axis=1)
+            quality[worst > Quality.HELD, column] = worst[worst > Quality.HELD]
         return quality
 
 

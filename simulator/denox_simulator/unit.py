@@ -25,6 +25,7 @@ class Unit:
         self._operators = None if tuning else Operators(plant, manual)
         self._slip_noise = np.random.default_rng([plant.seed, 3]).normal(1, 0.05, plant.minutes)
         self._truth: list[tuple[Floats, Floats, Floats, Floats, bool]] = []
+        self._shown: dict[str, float] = {}
 
     @property
     def time(self) -> datetime:
@@ -40,14 +41,24 @@ class Unit:
         values = {name: series[minute] for name, series in self.plant.measured.items()}
         values |= dict(zip(self.site.readbacks, flows, strict=True))
         values |= {"nox": process.reading, "slip": process.slip * self._slip_noise[minute]}
+        for fault in self.plant.misreadings:
+            if fault.during[minute]:
+                # A tag that the plant lacks is a second NOx analyser.
+                right = values.get(fault.tag, process.reading)
+                values[fault.tag] = fault.shown(minute, right, self._shown.get(fault.tag, right))
         return {name: float(values[name]) for name in self.site.tags}
 
     def advance(self) -> None:
         process, operators = self.process, self._operators
         demand = np.array(list(self.dcs.setpoints.values()))
-        own = self._pid.move(self.minute, process.reading, demand, operators.aim_shift if operators else 0)
+        reading = process.reading
+        if self.plant.misreadings:
+            self._shown = self.readings()
+            # A lost reading is among the analyser's suspect minutes, in which the loop ignores it.
+            reading = np.nan_to_num(np.array(self._shown["nox"]), nan=float(reading))
+        own = self._pid.move(self.minute, reading, demand, operators.aim_shift if operators else 0)
         if operators:
-            own = operators.act(self.minute, float(process.reading), demand, own)
+            own = operators.act(self.minute, float(reading), demand, own)
         remote = self.dcs.scan()
         if not remote:
             demand = own

@@ -21,6 +21,8 @@ def veto(
             return f"{name} is not a finite number"
         if not setpoint.range[0] <= value <= setpoint.range[1]:
             return f"{name} {value:g} is outside its range"
+        if setpoint.cap is not None and value > max(setpoint.cap, present[name]):
+            return f"{name} would rise past its cap"
         if not move <= setpoint.largest_move(site.cycle, elapsed):
             return f"{name} would move by {move:g} in {elapsed:g} s"
     return None

@@ -9,6 +9,7 @@ from pydantic import Field, StrictFloat, StrictInt, field_validator, model_valid
 from denox_shared.durations import DAY, HOUR, MINUTE, format_duration
 from denox_shared.site.address import Address
 from denox_shared.site.cloud import Cloud
+from denox_shared.site.combustion import CO_BY_VOLUME, Combustion, HeatLoss
 from denox_shared.site.gateway import Gateway
 from denox_shared.site.history import HistoryOptions
 from denox_shared.site.mqtt import Mqtt
@@ -36,6 +37,8 @@ class Tag(Address):
     """A second analyser on the same gas, which shows this one's drift."""
     column: Annotated[StrictInt, Field(ge=1)] | str | None = None
     """Header in history files, or position from 1. The default is the tag's name."""
+    heat_loss: HeatLoss | None = None
+    """The tag is not read, but computed from others as the boiler's efficiency."""
 
 
 class Limit(Section):
@@ -113,8 +116,6 @@ class Setpoint(Address):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.range[0] < 0:
-            raise ValueError("range must not go below 0, since the setpoint is a flow")
         if self.cap is not None and self.cap <= self.range[0]:
             raise ValueError(f"cap {self.cap:g} must be above the low end of range")
         return self
@@ -161,6 +162,7 @@ class Site(Section):
     history: HistoryOptions = HistoryOptions()
     gateway: Gateway = Gateway()
     cloud: Cloud | None = None
+    combustion: Combustion | None = None
 
     @field_validator("timezone")
     @classmethod
@@ -193,6 +195,9 @@ class Site(Section):
         for name, tag in self.tags.items():
             yield f"tags.{name}.invalid_when", tag.invalid_when
             yield f"tags.{name}.compare_with", tag.compare_with
+            for key, source in tag.heat_loss.sources.items() if tag.heat_loss else ():
+                yield f"tags.{name}.heat_loss.{key}", source
+        yield from self.combustion.tag_references() if self.combustion else ()
         for number, limit in enumerate(self.limits, 1):
             yield f"limits[{number}].tag", limit.tag
             yield f"limits[{number}].o2_tag", limit.o2_tag
@@ -214,6 +219,22 @@ class Site(Section):
                 yield f'limits[{number}].unit: needs tags.{limit.tag}.unit to be "ppm" or "{limit.unit}"'
         if len(set(self.readbacks)) < len(self.setpoints):
             yield "setpoints: each needs a readback tag of its own"
+        for name, setpoint in self.setpoints.items():
+            if setpoint.range[0] < 0 and not self.combustion:
+                yield f"setpoints.{name}: range must not go below 0, since the setpoint is a flow"
+            elif setpoint.range[1] <= 0:
+                yield f"setpoints.{name}: the range of a bias must reach above 0"
+        yield from self.combustion.conflicts(self.readbacks, bool(self.limits)) if self.combustion else ()
+        for name, method in self.computed.items():
+            if self.computed.keys() & method.sources.values():
+                yield f"tags.{name}.heat_loss: its sources must be measured tags"
+            if method.co and self.tags[method.co].unit not in CO_BY_VOLUME:
+                yield f"tags.{name}.heat_loss: needs tags.{method.co}.unit to be {' or '.join(CO_BY_VOLUME)}"
+
+    @property
+    def computed(self) -> dict[str, HeatLoss]:
+        """The tags that no file or link supplies."""
+        return {name: tag.heat_loss for name, tag in self.tags.items() if tag.heat_loss}
 
     @property
     def zone(self) -> ZoneInfo:
@@ -226,7 +247,7 @@ class Site(Section):
     @property
     def targets(self) -> list[str]:
         """The tags to forecast: emissions, slip, and whatever else has a limit."""
-        limited = {limit.tag for limit in self.limits}
+        limited = {limit.tag for limit in self.limits} | self.computed.keys()
         return [
             name for name, tag in self.tags.items() if tag.role in ("emission", "slip") or name in limited
         ]

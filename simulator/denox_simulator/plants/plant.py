@@ -1,6 +1,7 @@
 """One plant in one stretch of weather, and its run through time."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -24,6 +25,9 @@ class Analyser:
     noise: Floats
     """Relative error in each minute."""
     purging: Mask
+    """Also the minutes in which the DCS knows not to trust it."""
+    test_gas: Floats | None = None
+    """What the cell is fed in place of the sample, and NaN in the other minutes."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,19 @@ class Valve:
     """As a share of the flow."""
     meter_noise: Floats
     """Relative error of each side's flowmeter in each minute."""
+    stuck: Mask | None = None
+    most: Floats | None = None
+    """The highest flow that the supply allows in each minute."""
+
+
+@dataclass(frozen=True)
+class Misreading:
+    """A fault between an instrument and the DCS."""
+
+    tag: str
+    during: Mask
+    shown: Callable[[int, float, float], float]
+    """From the minute, the right reading and the one shown a minute before."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,7 @@ class Plant:
     """Where the operators hold NOx, as a share of the limit."""
     seed: int
     start: datetime = START
+    misreadings: tuple[Misreading, ...] = ()
 
     @cached_property
     def site(self) -> Site:
@@ -100,13 +118,21 @@ class Process:
     def advance(self, demand: Floats) -> None:
         plant = self.plant
         self.minute = minute = min(self.minute + 1, plant.minutes - 1)
+        if plant.valve.most is not None:
+            demand = np.minimum(demand, plant.valve.most[minute])
+        if plant.valve.stuck is not None and plant.valve.stuck[minute]:
+            demand = self.flow
         gap = demand - self.flow
         self.flow = self.flow + gap * self._valve_step * (np.abs(gap) > plant.valve.dead_band * self.flow)
         self._state = plant.reactor.advance(plant.gas, minute, self._state, self.flow)
         self.nox, self.slip = plant.reactor.outlet(plant.gas, minute, self._state)
         self._sample_line.append(self.nox)
-        self._cell = self._cell + (self._sample_line[0] - self._cell) * self._cell_step
-        if not plant.analyser.purging[minute]:
+        fed, test_gas = self._sample_line[0], plant.analyser.test_gas
+        calibrating = False
+        if test_gas is not None and not np.isnan(test_gas[minute]):
+            fed, calibrating = test_gas[minute], True
+        self._cell = self._cell + (fed - self._cell) * self._cell_step
+        if calibrating or not plant.analyser.purging[minute]:
             self.reading = self._cell * (1 + plant.analyser.noise[minute])
 
 

@@ -1,0 +1,75 @@
+"""Shapes a wanted dose into a move that the guard has no cause to veto."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from denox_edge.control.decision import DcsState
+from denox_shared.site import Setpoint, Site
+
+RATE_RESERVE = 0.998
+"""Moves stay this far inside the rate limit, so that rounding to a PLC's float cannot pass it."""
+
+
+def number(value: Any) -> float:
+    """NaN for whatever is not a finite number."""
+    try:
+        return result if math.isfinite(result := float(value)) else math.nan
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def within(value: float, low: float, high: float) -> float:
+    """`high` wins where the two conflict, and NaN stays NaN for the guard to see."""
+    return min(max(value, low), high)
+
+
+@dataclass(slots=True)
+class Room:
+    """Where one setpoint stands in this cycle, and where it may go. NaN is a value that could not be read."""
+
+    name: str
+    setpoint: Setpoint
+    working: float
+    written: float
+    """In the last cycle, or the working value if nothing was."""
+    low: float
+    high: float
+    """The operator's range, within the site file's."""
+    step: float
+
+    @classmethod
+    def of(cls, site: Site, name: str, dcs: DcsState, written: Mapping[str, float], elapsed: float) -> Self:
+        setpoint, working = site.setpoints[name], number(dcs.working.get(name))
+        low, high = setpoint.range
+        return cls(
+            name,
+            setpoint,
+            working,
+            written.get(name, working),
+            max(number(dcs.operator_low.get(name, low)), low),
+            min(number(dcs.operator_high.get(name, high)), high),
+            RATE_RESERVE * setpoint.largest_move(site.cycle, min(elapsed, site.cycle)),
+        )
+
+    @property
+    def in_range(self) -> bool:
+        return self.setpoint.range[0] <= self.working <= self.setpoint.range[1]
+
+    def faults(self) -> Iterator[str]:
+        if math.isnan(self.working):
+            yield f"the working value of {self.name} cannot be read"
+        elif not self.in_range:
+            yield f"{self.name} stands at {self.working:.4g}, outside its range"
+        elif abs(self.working - self.written) > self.setpoint.max_move:
+            yield f"something else has moved {self.name}"
+        if not self.low <= self.high:
+            yield f"the operator's range for {self.name} is empty or cannot be read"
+
+    def towards(self, wanted: float, cap: float) -> float:
+        """The cap outranks the operator's range, and the rate limit outranks both."""
+        value = min(within(wanted, self.low, self.high), cap)
+        for present in (self.written, self.working):
+            value = within(value, present - self.step, present + self.step)
+        return within(value, *self.setpoint.range)

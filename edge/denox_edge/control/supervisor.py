@@ -1,0 +1,206 @@
+"""The cycle that the controller and the step test share: observe, check, plan, set the mode, shape, guard."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from denox_edge.control import guard, sentences
+from denox_edge.control.account import Account
+from denox_edge.control.decision import DcsState, Decision, Mode
+from denox_edge.control.modes import next_mode
+from denox_edge.control.moves import Room, number
+from denox_edge.control.observer import Observer
+from denox_edge.control.planner import Plan, dose_cap
+from denox_shared.efficiency import with_computed
+from denox_shared.errors import BadInput
+from denox_shared.model import Model
+from denox_shared.site import Site
+
+SNAPSHOT_FORMAT = 1
+TIME_TOLERANCE = 0.01
+"""Of a cycle, for a caller whose clock jitters."""
+
+
+class Supervisor(ABC):
+    """Whatever a subclass plans, it reaches the valve only through the mode machine and the guard."""
+
+    def __init__(self, site: Site, model: Model | None) -> None:
+        self.site, self._model = site, model
+        self.mode = Mode.WARMING_UP
+        self.vetoes = 0
+        """How often the guard has fired. In healthy operation it never does."""
+        self._accounts = [Account(site, limit) for limit in site.limits]
+        self._time: float | None = None
+        self._written: dict[str, float] = {}
+        self._cause = ""
+        self._start()
+
+    def _start(self) -> None:
+        """Forget all but the permit's books, and warm up."""
+        self._observer = Observer(self.site, self._model, self._accounts)
+        self._observed_at: float | None = None
+
+    @abstractmethod
+    def _objections(self, now: float, rooms: Mapping[str, Room]) -> Iterator[str]:
+        """The subclass's own reasons not to hold the loop, as clauses. Asked in every cycle."""
+
+    @abstractmethod
+    def _plan(self, now: float, rooms: Mapping[str, Room]) -> Plan:
+        """Asked in each cycle that is warm and has no fault."""
+
+    def step(
+        self, time: datetime, readings: Mapping[str, float | None], dcs: DcsState | None = None
+    ) -> Decision:
+        """Run one cycle. With no `dcs` and no [dcs] in the site file, the caller is the DCS and always enables."""
+        if time.utcoffset() is None:
+            raise BadInput("time must be an aware datetime")
+        site, now = self.site, time.timestamp()
+        elapsed = site.cycle if self._time is None else now - self._time
+        self._time = now
+        faults, plan = [], None
+        if elapsed < site.cycle * (1 - TIME_TOLERANCE):
+            faults.append(
+                "the clock stepped back" if elapsed < 0 else "the clock stepped by less than one cycle"
+            )
+        try:
+            faults += self._observe(now, readings, dcs)
+        except (ArithmeticError, np.linalg.LinAlgError) as error:
+            faults.append(self._failed(error))
+        dcs = dcs or self._caller_as_dcs()
+        enable = number(dcs.enable)
+        rooms = {name: Room.of(site, name, dcs, self._written, elapsed) for name in site.setpoints}
+        try:
+            faults += [*self._faults(dcs.fault, enable, rooms), *self._objections(now, rooms)]
+            if self._observer.warm and not faults:
+                plan = self._plan(now, rooms)
+        except (ArithmeticError, np.linalg.LinAlgError) as error:
+            faults.append(self._failed(error))
+
+        was_in_control = self.mode is Mode.IN_CONTROL
+        self.mode = next_mode(
+            self.mode,
+            closed_loop=site.mode == "closed-loop",
+            warm=self._observer.warm,
+            faulted=plan is None,
+            enable=enable != 0,
+        )
+        if plan and self.mode is Mode.IN_CONTROL:
+            faults += self._write(plan, rooms, elapsed)
+        else:
+            self._written = {}
+        self._remember(faults, was_in_control)
+        for account in self._accounts:
+            account.judge(now, was_in_control and plan is not None and plan.free)
+        return self._decision(time, plan, rooms, bool(faults))
+
+    def _observe(self, now: float, readings: Mapping[str, float | None], dcs: DcsState | None) -> list[str]:
+        """Cycles that were missed count as bad readings, or past `max_blind` as a fresh start."""
+        site, faults = self.site, []
+        values = with_computed(site, {tag: number(readings.get(tag)) for tag in site.tags})
+        # In advisory mode nothing yet says that the DCS keeps its working value at the setpoint's address.
+        known = (dcs.working if dcs else self._written) if site.mode == "closed-loop" else {}
+        demands = {name: number(known.get(name)) for name in site.setpoints}
+        cycles = 1 if self._observed_at is None else round((now - self._observed_at) / site.cycle)
+        if cycles < 0 or (cycles - 1) * site.cycle > site.max_blind:
+            faults += ["the clock leapt ahead"] * (cycles > 0)
+            self._start()
+            cycles = 1
+        for age in range(cycles - 1, 0, -1):
+            self._observer.update(now - age * site.cycle, dict.fromkeys(values, math.nan), demands)
+        if cycles:
+            self._observer.update(now, values, demands)
+            self._observed_at = now
+        return faults
+
+    def _failed(self, error: Exception) -> str:
+        self._start()
+        return f"a calculation failed ({error})"
+
+    def _caller_as_dcs(self) -> DcsState:
+        if self.site.dcs:
+            return DcsState(None, {})
+        flows = {name: self._observer.good[each.readback] for name, each in self.site.setpoints.items()}
+        return DcsState(self.mode in (Mode.READY, Mode.IN_CONTROL), self._written or flows)
+
+    def _faults(self, link_fault: str | None, enable: float, rooms: Mapping[str, Room]) -> Iterator[str]:
+        if link_fault:
+            yield link_fault
+        yield from self._observer.health.faults
+        if self.site.mode == "closed-loop":
+            if math.isnan(enable):
+                yield "the operator's switch cannot be read"
+            for room in rooms.values():
+                yield from room.faults()
+
+    def _cap(self, name: str) -> float:
+        if self._model:
+            return dose_cap(self.site, self._model, name, self._observer.held)
+        return self.site.setpoints[name].cap or math.inf
+
+    def _write(self, plan: Plan, rooms: Mapping[str, Room], elapsed: float) -> list[str]:
+        """Shape the plan's first move and put it to the guard, whose veto hands back."""
+        valves = self._observer.health.valves
+        proposed = {
+            name: room.towards(room.written if valves[name].astray else plan.now[name], self._cap(name))
+            for name, room in rooms.items()
+        }
+        working = {name: room.working for name, room in rooms.items()}
+        for present in (working, self._written or working):
+            if veto := guard.veto(self.site, self.mode, proposed, present, elapsed):
+                self.mode, self._written, self.vetoes = Mode.HANDED_BACK, {}, self.vetoes + 1
+                return [f"the guard vetoed a move, because {veto}"]
+        self._written = proposed
+        return []
+
+    def _remember(self, faults: list[str], was_in_control: bool) -> None:
+        """The cause of a hand-back stays in the sentence until denox is ready again."""
+        if self.mode is Mode.WARMING_UP:
+            self._cause = faults[0] if was_in_control and faults else self._cause
+        elif faults or self.mode is not Mode.HANDED_BACK:
+            self._cause = faults[0] if faults else ""
+
+    def _decision(
+        self, time: datetime, plan: Plan | None, rooms: Mapping[str, Room], faulted: bool
+    ) -> Decision:
+        observer, expected = self._observer, plan.expected if plan else {}
+        alarms = observer.health.alarms | (plan.alarms if plan else {})
+        if self.mode is Mode.WARMING_UP:
+            reason = sentences.warming_up(observer.waiting_for, self._cause)
+        elif self.mode is Mode.HANDED_BACK:
+            reason = sentences.handed_back(self._cause, faulted)
+        elif plan is None:
+            reason = sentences.forecasting_only(self._cause)
+        elif self.mode is Mode.READY:
+            reason = sentences.READY
+        else:
+            doses = self._written or plan.advice
+            reason = sentences.dosing(self.site, doses, rooms, plan.why, advice=not self._written)
+        if self.mode is Mode.HANDED_BACK or (self.mode is Mode.WARMING_UP and self._cause):
+            alarms["handed back"] = reason
+        return Decision(
+            time=time,
+            mode=self.mode,
+            reason=reason,
+            setpoints=dict(self._written),
+            advice=dict(self._written) or (plan.advice if plan else {}),
+            alarms=alarms,
+            bad=observer.bad,
+            forecasts=observer.forecasts(),
+            averages=tuple(each.standing(time.timestamp(), expected.get(each)) for each in self._accounts),
+        )
+
+    def snapshot(self) -> dict[str, Any]:
+        """What a restart must keep: the permit's running averages, and the caution learnt from them."""
+        return {"format": SNAPSHOT_FORMAT, "accounts": {each.key: each.snapshot() for each in self._accounts}}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """A limit whose average or basis has changed since the snapshot starts afresh."""
+        if snapshot["format"] > SNAPSHOT_FORMAT:
+            raise BadInput(f"the saved state has format {snapshot['format']}, which is newer than this denox")
+        for account in self._accounts:
+            if account.key in snapshot["accounts"]:
+                account.restore(snapshot["accounts"][account.key])

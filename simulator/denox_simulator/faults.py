@@ -1,0 +1,108 @@
+"""Faults and upsets. Each takes a plant and the minutes that it lasts, and gives a new plant."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from denox_shared.arrays import Floats, Mask
+from denox_simulator.plants import Plant
+from denox_simulator.plants.plant import Misreading
+
+
+def _during(plant: Plant, minutes: range) -> Mask:
+    return np.isin(np.arange(plant.minutes), minutes)
+
+
+def _misread(plant: Plant, tag: str, minutes: range, shown: Callable[[int, float, float], float]) -> Plant:
+    return replace(plant, misreadings=(*plant.misreadings, Misreading(tag, _during(plant, minutes), shown)))
+
+
+def _suspect(plant: Plant, minutes: range) -> Plant:
+    """The DCS falls to ratio control."""
+    purging = plant.analyser.purging | _during(plant, minutes)
+    return replace(plant, analyser=replace(plant.analyser, purging=purging))
+
+
+def flagged(plant: Plant, minutes: range) -> Plant:
+    """The NOx analyser raises its status tag. With no other fault it holds its value, as in a purge."""
+    flag = np.maximum(plant.measured["nox_purge"], _during(plant, minutes))
+    return replace(_suspect(plant, minutes), measured=plant.measured | {"nox_purge": flag})
+
+
+def calibration_gas(plant: Plant, minutes: range, value: float) -> Plant:
+    """Zero or span gas, or purge air, through the NOx analyser's own lag and noise."""
+    before = math.nan if plant.analyser.test_gas is None else plant.analyser.test_gas
+    fed = np.where(_during(plant, minutes), value, before)
+    return replace(plant, analyser=replace(plant.analyser, test_gas=fed))
+
+
+def forced(plant: Plant, minutes: range, value: float, tag: str = "nox") -> Plant:
+    """An abrupt, exact value. A `range` with a step makes spikes."""
+    return _misread(plant, tag, minutes, lambda *_: value)
+
+
+def lost(plant: Plant, minutes: range, tag: str = "nox") -> Plant:
+    return forced(_suspect(plant, minutes) if tag == "nox" else plant, minutes, math.nan, tag)
+
+
+def frozen(plant: Plant, minutes: range, tag: str = "nox") -> Plant:
+    return _misread(plant, tag, minutes, lambda _, right, last: last)
+
+
+def drifting(plant: Plant, minutes: range, error: float, tag: str = "nox") -> Plant:
+    """A relative error that grows evenly to `error`, and is calibrated away at the end."""
+    per_minute = error / len(minutes)
+    return _misread(plant, tag, minutes, lambda at, right, _: right * (1 + per_minute * (at - minutes.start)))
+
+
+def with_second_analyser(plant: Plant, tag: str = "nox_check") -> Plant:
+    """A sound analyser on the same sample, which `nox` is compared with. A model must be trained with it."""
+    tags = plant.site_table["tags"]
+    second = {key: value for key, value in tags["nox"].items() if key != "role"}
+    plant = plant.with_site(tags=tags | {"nox": tags["nox"] | {"compare_with": tag}, tag: second})
+    noise = np.random.default_rng([plant.seed, 4]).normal(1, 0.02, plant.minutes)
+    return _misread(plant, tag, range(plant.minutes), lambda at, right, _: right * noise[at])
+
+
+def stuck_valve(plant: Plant, minutes: range) -> Plant:
+    return replace(plant, valve=replace(plant.valve, stuck=_during(plant, minutes)))
+
+
+def saturated_valve(plant: Plant, minutes: range, most: float) -> Plant:
+    """The supply cannot give more than the flow `most`."""
+    return replace(plant, valve=replace(plant.valve, most=np.where(_during(plant, minutes), most, np.inf)))
+
+
+def _eased(plant: Plant, minutes: range, ramp: float) -> Floats:
+    """1 during `minutes` and 0 outside them, with ramps that begin at their start and at their end."""
+    corners = [minutes.start - 1, minutes.start + ramp, minutes.stop - 1, minutes.stop + ramp]
+    return np.interp(np.arange(plant.minutes), corners, [0, 1, 1, 0])
+
+
+def upset(plant: Plant, minutes: range, factor: float, measured: bool = False) -> Plant:
+    """Raw NOx really steps by `factor`. With `measured`, the inlet analyser shows it."""
+    change = 1 + (factor - 1) * _eased(plant, minutes, 0)
+    seen = {"inlet_nox": plant.measured["inlet_nox"] * change} if measured else {}
+    return replace(
+        plant, gas=replace(plant.gas, inlet=plant.gas.inlet * change), measured=plant.measured | seen
+    )
+
+
+def cooled(plant: Plant, minutes: range, degrees: float, ramp: float = 10) -> Plant:
+    """The gas really cools, and every thermometer shows it."""
+    drop = degrees * _eased(plant, minutes, ramp)
+    seen = {tag: values - drop for tag, values in plant.measured.items() if tag.endswith("_temp")}
+    gas = replace(plant.gas, temperature=plant.gas.temperature - drop)
+    return replace(plant, gas=gas, measured=plant.measured | seen)
+
+
+def shutdown(plant: Plant, minutes: range, ramp: float = 15) -> Plant:
+    """Firing stops: gas flow, NOx and temperature fall away, and return in the start-up after `minutes`."""
+    left = 1 - 0.95 * _eased(plant, minutes, ramp)
+    falling = plant.site.with_role("flue_flow", "inlet_emission")
+    seen = {tag: plant.measured[tag] * left for tag in falling}
+    gas = replace(plant.gas, flow=plant.gas.flow * left, inlet=plant.gas.inlet * left)
+    plant = replace(plant, gas=gas, measured=plant.measured | seen, molar_load=plant.molar_load * left)
+    return cooled(plant, minutes, 200, ramp)
