@@ -16,6 +16,7 @@ from denox_edge.handshake import ENABLE, Handshake, enabled
 from denox_edge.links.link import Link, Point
 from denox_edge.links.plant import addresses
 from denox_edge.worker import Worker
+from denox_shared.efficiency import with_computed
 from denox_shared.site import Site
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Agent:
         self._stopping: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._thinker = Worker("controller")
         self._thinking: Future[Thought] | None = None
-        self._tags = {name: Point("tag", name) for name in site.tags}
+        self._tags = {name: Point("tag", name) for name, tag in site.tags.items() if not tag.heat_loss}
         wanted = [point for point in addresses(site) if point.kind != "advice"]
         self._clock = (
             Lockstep(link, wanted, self._sleep, lambda: self._handshake.finish())
@@ -94,7 +95,7 @@ class Agent:
 
         dcs = self._handshake.state(tick.values, self._fault) if self.site.dcs else None
         self._fault = None
-        readings = {name: tick.values[point] for name, point in self._tags.items()}
+        readings = with_computed(self.site, {name: tick.values[point] for name, point in self._tags.items()})
         thought = await self._think(tick, readings, dcs)
         if thought is None:
             return await self._miss("the decision came too late")

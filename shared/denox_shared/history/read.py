@@ -12,6 +12,7 @@ import numpy as np
 
 from denox_shared.arrays import Ints
 from denox_shared.durations import format_duration
+from denox_shared.efficiency import with_computed_columns
 from denox_shared.errors import BadInput
 from denox_shared.history import resample
 from denox_shared.history.export import Export, Samples
@@ -73,6 +74,9 @@ def read_history(paths: Sequence[Path], site: Site) -> History:
     values = np.empty((len(site.tags), len(times)))
     repeats, differing = Counter[str](), Counter[str]()
     for column, tag in enumerate(site.tags):
+        if site.tags[tag].heat_loss:
+            values[column] = np.nan
+            continue
         tracks = [table.tracks.pop(tag) for table in used if tag in table.tracks]
         track, repeats[tag], differing[tag] = resample.merge(tracks, site.history.repeated == "first")
         values[column] = resample.values_at(track, times)
@@ -86,9 +90,10 @@ def read_history(paths: Sequence[Path], site: Site) -> History:
         )
     if np.isnan(values).all():
         raise BadInput(f"the history holds no reading of any tag. {' '.join(notes[-5:])}")
-    return History(
+    read = History(
         times[0] / SECOND, site.cycle, tuple(site.tags), np.ascontiguousarray(values.T), tuple(notes)
     )
+    return with_computed_columns(site, read)
 
 
 def _read_file(path: Path, site: Site, start_without_stamps: int) -> list[_Table]:
@@ -98,6 +103,7 @@ def _read_file(path: Path, site: Site, start_without_stamps: int) -> list[_Table
         columns = dict(clean)
         kept = options.model_dump(include={"repeated", "on_change", "max_gap"})
         options = HistoryOptions(**kept, encoding="utf-8", separator=",", header_row=1, time_column=1)
+    columns = {tag: column for tag, column in columns.items() if not site.tags[tag].heat_loss}
     wanted = {column: site.tags[tag].unit for tag, column in columns.items() if isinstance(column, str)}
     positions = frozenset(column - 1 for column in columns.values() if isinstance(column, int))
 
@@ -234,7 +240,7 @@ def _refuse_misfits(tables: list[_Table], site: Site) -> None:
     missing = {
         name: tag.column or name
         for name, tag in site.tags.items()
-        if not any(name in table.tracks for table in tables)
+        if not tag.heat_loss and not any(name in table.tracks for table in tables)
     }
     if missing:
         names = list(dict.fromkeys(name for table in tables for name in table.names))
