@@ -113,7 +113,9 @@ def verify(arguments: Namespace) -> Result:
     limit, column = site.limits[arguments.limit - 1], arguments.column or ""
     tag = Tag(column=int(column) if column.isdecimal() and int(column) else column or None)
     one_column = {"cycle": limit.average, "tags": {limit.tag: tag}, "limits": (), "setpoints": {}}
-    theirs = read_history([arguments.certified], site.model_copy(update=one_column))
+    # An average that is missing must not be filled with the one before.
+    as_logged = site.history.model_copy(update={"on_change": False})
+    theirs = read_history([arguments.certified], site.model_copy(update=one_column | {"history": as_logged}))
     ours = check_history(site, read_history(arguments.history, site)).keeping(Quality.HELD)
     starts = theirs.times - (limit.average if arguments.stamps == "end" else 0)
     found = compare(site, limit, ours, starts, theirs[limit.tag], arguments.tolerance / 100)

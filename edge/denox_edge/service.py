@@ -57,7 +57,8 @@ def serve(site: Site, controller: Stepper, state: Path, observers: Iterable[Obse
 
     async def until_signalled() -> int:
         with open_agent(site, controller, state, [*observers, systemd.feed_watchdog]) as agent:
-            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+            for number in (signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])):
                 asyncio.get_running_loop().add_signal_handler(number, agent.stop)
             systemd.started(site.cycle)
             await agent.run()

@@ -36,10 +36,14 @@ def verify(tmp_path, capsys):
         History(start, 60, ("nox", "o2"), np.c_[nox, np.full_like(nox, 9)]), tmp_path / "history.csv"
     )
 
-    def run(*options, factor=15 / 12, late=0, noise=0.1, hours=HOURS):
+    def run(*options, factor=15 / 12, late=0, noise=0.1, hours=HOURS, absent=()):
         means = (factor * np.roll(nox, late)).reshape(-1, 60).mean(1) + random.normal(0, noise, HOURS)
         stamps = (datetime.fromtimestamp(start + 3600 * hour, site.zone) for hour in range(hours))
-        rows = (f"{at:%Y-%m-%d %H:%M},{mean:.1f}\n" for at, mean in zip(stamps, means, strict=False))
+        rows = (
+            f"{at:%Y-%m-%d %H:%M},{mean:.1f}\n"
+            for at, mean in zip(stamps, means, strict=False)
+            if at.hour not in absent
+        )
         (tmp_path / "cems.csv").write_text("Hour,NOx corrected\n" + "".join(rows))
         files = [
             tmp_path / "history.csv",
@@ -59,6 +63,11 @@ def test_the_same_number_agrees(verify):
     status, found = verify()
     assert (status, found["agree"], found["shift_s"], found["averages"]) == (0, True, 0, HOURS)
     assert abs(found["bias"]) < 0.1
+
+
+def test_hours_that_the_certified_file_lacks_are_left_out(verify):
+    status, found = verify(absent=(3, 9, 10))
+    assert (status, found["averages"]) == (0, HOURS - 9)
 
 
 def test_another_o2_basis_shows_as_bias_and_hidden_exceedances(verify):

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
 
@@ -83,9 +82,8 @@ async def test_the_whole_handshake_with_the_base_install_alone(table, model, tmp
     assert "ready -> in-control" in {line.get("detail") for line in agent.logged()}
 
     export = ["export", *agent.options[:2], "--state", agent.state, "--out", tmp_path]
-    subprocess.run(
-        [sys.executable, "-m", "denox", "edge", *export], env=os.environ | base_install, check=True
-    )
+    command = [sys.executable, "-m", "denox", "edge", *export]
+    await asyncio.to_thread(subprocess.run, command, env=os.environ | base_install, check=True)
     history = read_history([tmp_path / "history.csv"], served.rig.site)
     assert (len(history), history.start) == (served.cycles + 1, served.rig.plant.start.timestamp())
 
@@ -128,12 +126,9 @@ async def test_advisory_in_real_time_with_no_dcs_feeds_the_watchdog_and_idles(ta
             with Gateway(tmp_path, advisory, model, NOTIFY_SOCKET=f"@denox-test-{os.getpid()}") as agent:
                 assert await asyncio.to_thread(systemd.recv, 999) == b"READY=1\nWATCHDOG_USEC=300000000"
                 assert (await asyncio.to_thread(systemd.recv, 999)).startswith(b"WATCHDOG=1\nSTATUS=")
-                stat = Path(f"/proc/{agent.process.pid}/stat")
-                ticks = sum(map(int, stat.read_text().split()[13:15]))
+                spent = agent.cpu_seconds()
                 await asyncio.sleep(1)
-                assert sum(map(int, stat.read_text().split()[13:15])) - ticks < 0.25 * os.sysconf(
-                    "SC_CLK_TCK"
-                )
+                assert agent.cpu_seconds() - spent < 0.25
                 assert await agent.stop() == 0
     assert not served.writes
     assert status(agent.state)["outbox"]["cycles"] == 1

@@ -64,3 +64,7 @@ class Gateway:
     def resident_mb(self):
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+    def cpu_seconds(self):
+        user_and_system = Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]
+        return sum(map(int, user_and_system)) / os.sysconf("SC_CLK_TCK")
