@@ -103,12 +103,10 @@ def main() -> int:
     if len(seconds) < arguments.cycles:
         sys.exit(f"The agent was in control for only {len(seconds)} of {arguments.cycles} cycles.")
     median, p99, worst = 1000 * np.quantile(seconds, [0.5, 0.99, 1])
-    print(
-        "| Tags | Cycles in control | Median | 99th percentile | Worst | Target |\n|---|---|---|---|---|---|"
-    )
-    print(
-        f"| {arguments.tags} | {len(seconds)} | {median:.1f} ms | {p99:.1f} ms | {worst:.1f} ms | {TARGET_MS} ms |"
-    )
+    times = " | ".join(f"{ms:.1f} ms" for ms in (median, p99, worst, TARGET_MS))
+    print("| Tags | Cycles in control | Median | 99th percentile | Worst | Target |")
+    print("|---|---|---|---|---|---|")
+    print(f"| {arguments.tags} | {len(seconds)} | {times} |")
     return int(p99 >= TARGET_MS)
 
 

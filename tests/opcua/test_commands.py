@@ -10,8 +10,10 @@ import tomlkit
 
 from denox.cli import main
 from denox_edge.links.link import Point
+from denox_edge.links.plant import PlantLink
 from denox_shared.history import read_history
 from denox_shared.site import load_site
+from tests.support.mosquitto import Mosquitto
 from tests.support.opcua import (
     CLOCK,
     HEARTBEAT,
@@ -123,6 +125,20 @@ async def test_history_is_written_and_then_replayed_away_from_the_real_plant(tmp
                 assert await read(link, Point("tag", "o2")) == recorded["o2"][row]
                 await link.write({HEARTBEAT: row + 1}, PATIENCE)
         assert json.loads((await process.communicate())[0])["cycles"] == 5
+
+
+async def test_serving_through_a_broker(tmp_path):
+    served = tmp_path / "served.toml"
+    with Mosquitto(tmp_path) as broker:
+        async with serving(served, "--plant", "cement", "--days", 1, "--mqtt", broker.url):
+            site = load_site(served)
+            assert (site.opcua, site.mqtt.url) == (None, broker.url)
+            link = PlantLink(site, tmp_path)
+            await link.start()
+            try:
+                await readable(link)
+            finally:
+                await link.close()
 
 
 @pytest.mark.parametrize(

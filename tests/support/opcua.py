@@ -32,7 +32,7 @@ def glass():
 async def until(condition):
     """Wait for a condition, which may be a coroutine function."""
     async with asyncio.timeout(PATIENCE):
-        while not (await met if asyncio.iscoroutine(met := condition()) else met):
+        while not (await met if asyncio.iscoroutine(met := condition()) else met):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
 
