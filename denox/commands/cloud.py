@@ -36,6 +36,14 @@ def register(commands: Commands) -> None:
     add_homed(group, "revoke", revoke).add_argument("name", help="the site's name")
     add_homed(group, "broker", broker)
     add_homed(group, "ingest", ingest)
+    _register_others(group)
+
+
+def _register_others(group: Commands) -> None:
+    # These files import `add_homed` from this one.
+    from denox.commands import cloud_data
+
+    cloud_data.register(group)
 
 
 def add_homed(

@@ -1,15 +1,24 @@
 """A site, its outbox and its cloud, for tests of what lies between them."""
 
+import os
+import signal
+import subprocess
+import sys
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 
+from denox_cloud.ingest.service import serve_ingest
 from denox_cloud.running.enrolment import enrol
+from denox_cloud.running.home import free_port, make_home
+from denox_cloud.running.service import ALIVE_FILE
 from denox_edge.store import Record, Store
 from denox_shared.messages import Batch
 from denox_shared.site import Site
 from denox_shared.site.cloud import Cloud
+from tests.support.mosquitto import program
 
 START = 1_750_000_000 // 86400 * 86400.0
 QUICK = {"send_every": "20ms", "resend_after": "200ms"}
@@ -60,3 +69,73 @@ def until(condition, patience=90):
         assert time.monotonic() < give_up, "it never happened"
         time.sleep(0.02)
     return result
+
+
+def home_for(folder, broker="embedded", **settings):
+    port = free_port()
+    url = f"mqtts://127.0.0.1:{port}" if broker == "mosquitto" else None
+    return make_home(folder, port=port, broker=url, **settings)
+
+
+class Process:
+    """A program that is started and killed at will, and is ready once it calls `alive` or logs `sign`."""
+
+    def __init__(self, command, log, sign):
+        self.command, self.log, self._sign, self.process = command, log, sign, None
+
+    def start(self):
+        alive = self.log.with_suffix(".alive")
+        alive.unlink(missing_ok=True)
+        with self.log.open("w") as log:
+            environment = os.environ | {ALIVE_FILE: str(alive)}
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=environment)
+        until(lambda: self.process.poll() is not None or self._has_started(alive))
+        assert self.process.poll() is None, self.log.read_text()
+
+    def _has_started(self, alive):
+        return self._sign in self.log.read_text() if self._sign else alive.exists()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+def service(home, name, copy=0):
+    command = [sys.executable, "-m", "denox", "cloud", name, "--home", home.folder]
+    return Process(command, home.folder / f"{name}-{copy}.log", None)
+
+
+def broker_of(home):
+    """The embedded broker, or Mosquitto with the settings that denox wrote for it."""
+    if not home.settings.broker:
+        return service(home, "broker")
+    command = [program("mosquitto"), "-c", home.broker_files / "mosquitto.conf"]
+    return Process(command, home.folder / "mosquitto.log", " running")
+
+
+def reload_passwords(broker):
+    """Mosquitto needs to be told. The embedded broker sees for itself."""
+    if "mosquitto" in broker.log.name:
+        before = broker.log.read_text().count("Reloading")
+        broker.process.send_signal(signal.SIGHUP)
+        until(lambda: broker.log.read_text().count("Reloading") > before)
+
+
+@contextmanager
+def ingesting(home):
+    """Ingest on a thread, which costs less than a process."""
+    stopping = threading.Event()
+    thread = threading.Thread(target=serve_ingest, args=(home, stopping))
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import psycopg
@@ -10,7 +11,7 @@ from sqlalchemy import Engine
 from sqlalchemy.exc import DataError, IntegrityError
 
 from denox_cloud.store import add_event, save_site, store_batches
-from denox_cloud.store.aside import put_aside
+from denox_cloud.store.aside import aside_payload, drop_aside, list_aside, put_aside
 from denox_cloud.store.database import cause_of
 from denox_cloud.store.sites import site_ids
 from denox_shared.errors import BadInput, describe
@@ -60,6 +61,20 @@ def take(db: Engine, messages: Sequence[Message]) -> Iterator[Answer]:
             yield from _commit(db, accepted)
             accepted, readings, cycles = [], 0, 0
     yield from _commit(db, accepted)
+
+
+def retry_aside(db: Engine) -> int:
+    """Store the cycles and events that were set aside, as after an upgrade. Returns the messages stored."""
+    stored = 0
+    for listed in list_aside(db):
+        with suppress(BadInput, KeyError, *_FAULTS_OF_CONTENT):
+            batch = decode(aside_payload(db, listed))
+            # An old description must not replace a newer one.
+            if batch.site is None:
+                store_batches(db, [(site_ids(db, [listed.key])[listed.key], batch)], seen=False)
+                drop_aside(db, listed)
+                stored += 1
+    return stored
 
 
 def _commit(db: Engine, accepted: list[_Accepted]) -> Iterator[Answer]:

@@ -98,7 +98,7 @@ def open_home(folder: Path) -> Home:
 
 
 def make_home(folder: Path, **changes: Any) -> Home:
-    """Open the home, making whatever it lacks. `changes` to its settings are saved; port 0 picks a free one."""
+    """Open the home, making whatever it lacks. `changes` are saved as settings; port 0 picks a free one."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file, so it cannot be a cloud's home")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

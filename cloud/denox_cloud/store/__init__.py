@@ -1,6 +1,6 @@
 """The cloud's database: TimescaleDB or SQLite, from the same code.
 
-Every function takes the engine that `open_store` returns, and a site's name. Times are seconds since 1970 UTC.
+Functions take the engine that `open_store` returns, and a site's name. Times are seconds since 1970 UTC.
 A span includes its start and not its end, and None leaves that side open.
 """
 

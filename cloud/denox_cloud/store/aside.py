@@ -4,7 +4,7 @@ import hashlib
 import time
 from typing import Any
 
-from sqlalchemy import Engine, Row, func, select
+from sqlalchemy import ColumnElement, Engine, Row, func, select
 
 from denox_cloud.store.database import upsert
 from denox_cloud.store.tables import set_aside
@@ -31,3 +31,17 @@ def list_aside(db: Engine) -> list[Row[Any]]:
     query = select(set_aside.c["key", "digest", "time", "cause"]).order_by(set_aside.c.time)
     with db.connect() as connection:
         return list(connection.execute(query))
+
+
+def aside_payload(db: Engine, listed: Row[Any]) -> bytes:
+    with db.connect() as connection:
+        return connection.execute(select(set_aside.c.payload).where(_is(listed))).scalar_one()
+
+
+def drop_aside(db: Engine, listed: Row[Any]) -> None:
+    with db.begin() as connection:
+        connection.execute(set_aside.delete().where(_is(listed)))
+
+
+def _is(listed: Row[Any]) -> ColumnElement[bool]:
+    return (set_aside.c.key == listed.key) & (set_aside.c.digest == listed.digest)

@@ -15,7 +15,7 @@ from denox_shared.errors import BadInput
 from denox_shared.readings import Checked, Quality
 from denox_shared.table import History
 
-MOST_READINGS = 500_000_000
+MOST_READINGS = 200_000_000
 READINGS_AT_ONCE = 500_000
 
 

@@ -21,7 +21,7 @@ def count_cycles(db: Engine, name: str, start: float | None = None, end: float |
 def list_decisions(
     db: Engine, name: str, start: float | None = None, end: float | None = None, last: int | None = None
 ) -> list[dict[str, Any]]:
-    """Oldest first: `time`, and the keys that the gateway's outbox records, such as `mode` and `forecasts`."""
+    """Oldest first: `time`, and the keys that the outbox records, such as `mode` and `forecasts`."""
     query = select(decisions.c.time, decisions.c.decision).where(
         decisions.c.site_id == find_site(db, name).id, within(decisions, start, end)
     )

@@ -36,7 +36,7 @@ class Trend:
 def load_trend(
     db: Engine, name: str, start: float, end: float, tags: Sequence[str] = (), points: int = 1000
 ) -> Trend:
-    """About `points` steps or fewer. Steps of over half an hour are whole UTC hours, read from the rollups."""
+    """About `points` steps or fewer. Steps of over half an hour are whole UTC hours, from the rollups."""
     stored = find_site(db, name)
     tags, step = tuple(tags or stored.site.tags), max(end - start, 1e-3) / points
     unit = HOUR if step > HOUR / 2 else stored.site.cycle

@@ -1,0 +1,90 @@
+"""One zip file that holds the home's settings and keys, and every table."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import Connection
+
+from denox_cloud.running.home import SETTINGS_FILE, Home, changing, make_home
+from denox_cloud.running.private import write_private
+from denox_cloud.store.dump import all_tables, dump_table, is_empty, load_table, snapshot
+from denox_shared.errors import BadInput
+from denox_shared.files import replacing
+
+FORMAT = 1
+MANIFEST = "backup.json"
+
+
+def back_up(home: Home, path: Path) -> dict[str, int]:
+    """Safe while the cloud runs. Returns each table's number of rows."""
+    rows = {}
+    with replacing(path) as scratch:
+        scratch.touch(mode=0o600)
+        with zipfile.ZipFile(scratch, "w") as archive, snapshot(home.db) as connection:
+            with changing(home.folder):
+                for file in _files_of(home):
+                    archive.writestr(f"home/{file.relative_to(home.folder)}", file.read_bytes())
+                schema = _schema(connection)
+            for table in all_tables():
+                with archive.open(f"tables/{table.name}.parquet", "w", force_zip64=True) as member:
+                    rows[table.name] = dump_table(connection, table, member)
+            archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "schema": schema, "rows": rows}))
+    return rows
+
+
+def restore(path: Path, folder: Path, **changes: Any) -> dict[str, int]:
+    """Into an empty folder and an empty database, or not at all. `changes` replace saved settings."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} is not an empty folder; a restore overwrites nothing")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read(MANIFEST))
+            if manifest["format"] > FORMAT:
+                raise BadInput(f"{path} has format {manifest['format']}, which needs a newer denox")
+            if damaged := archive.testzip():
+                raise BadInput(f"{path} is damaged at {damaged}")
+            return _unpack(archive, manifest["schema"], folder, changes)
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (zipfile.BadZipFile, KeyError, json.JSONDecodeError):
+        raise BadInput(f"{path} is not a whole backup of a denox cloud") from None
+
+
+def _unpack(archive: zipfile.ZipFile, schema: str, folder: Path, changes: dict[str, Any]) -> dict[str, int]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        for name in archive.namelist():
+            target = (folder / name.removeprefix("home/")).resolve()
+            if name.startswith("home/") and target.is_relative_to(folder.resolve()):
+                target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_private(target, archive.read(name))
+        home, rows = make_home(folder, **changes), {}
+        with home.db.begin() as connection:
+            if schema != _schema(connection):
+                raise BadInput(f"the backup has schema {schema}; restore it with the denox that wrote it")
+            if not is_empty(connection):
+                raise BadInput(f"the database {home.db.url} is not empty; give --database a new one")
+            for table in all_tables():
+                with archive.open(f"tables/{table.name}.parquet") as member:
+                    rows[table.name] = load_table(connection, table, member)
+        home.db.dispose()
+        return rows
+    except BaseException:
+        for made in folder.iterdir():
+            shutil.rmtree(made) if made.is_dir() else made.unlink()
+        raise
+
+
+def _files_of(home: Home) -> list[Path]:
+    found = [home.folder / SETTINGS_FILE, *home.keys.rglob("*"), *home.broker_files.iterdir()]
+    if home.ca.is_relative_to(home.folder):
+        found.append(home.ca)
+    return sorted({file for file in found if file.is_file()})
+
+
+def _schema(connection: Connection) -> str | None:
+    return MigrationContext.configure(connection).get_current_revision()
