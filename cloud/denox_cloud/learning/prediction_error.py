@@ -7,10 +7,11 @@ response is a linear filter of past doses, so one Gram matrix of lagged columns 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.linalg import cho_factor, cho_solve, toeplitz
+from scipy.linalg import toeplitz
 from scipy.optimize import minimize
 
 from denox_shared.arrays import Floats, Ints
@@ -74,7 +75,21 @@ class Lagged:
 
     def gram(self, rows: Ints, weights: Floats) -> Floats:
         weighted = (columns * np.sqrt(weights[part, None]) for part, columns in self.columns(rows))
-        return np.asarray(sum(columns.T @ columns for columns in weighted))
+        gram = np.asarray(sum(columns.T @ columns for columns in weighted))
+        # A flowmeter's noise moves nothing, so left in, it would make every response look weak and slow.
+        doses = np.arange(self.order + 1, self.modelled)
+        gram[doses, doses] -= np.repeat(self.meter_noise, self.depth) * weights.sum()
+        return gram
+
+    @cached_property
+    def meter_noise(self) -> Floats:
+        """Each dose's variance from one reading to the next, in the hours when it is calmest."""
+        hours = len(self.doses) // 60
+        changes = np.diff(self.doses[: hours * 60].reshape(hours, 60, self.doses.shape[1]), axis=1)
+        # White noise shows as a change that the next one undoes, which a real move does not.
+        noise = -(changes[:, 1:] * changes[:, :-1]).mean(axis=1)
+        calm = np.argsort(np.square(changes[:, ::5]).mean(axis=1), axis=0)[: hours // 10]
+        return np.maximum(np.take_along_axis(noise, calm, axis=0).sum(axis=0), 0) / max(len(calm), 1)
 
     def filters(self, dead_times: Floats, lags: Floats) -> list[Floats]:
         """For each dose, the matrix from its lagged columns to its effect's, at slope 1."""
@@ -101,7 +116,7 @@ def _past(series: Floats, count: int) -> Floats:
 
 def _solve(matrix: Floats, right: Floats) -> Floats:
     steadied = matrix + np.diag(1e-9 * np.diag(matrix) + 1e-12)
-    return cho_solve(cho_factor(steadied, check_finite=False), right, check_finite=False)
+    return np.linalg.solve(steadied, right)
 
 
 def _input_weights(gram: Floats, modelled: int) -> Floats:
