@@ -47,15 +47,15 @@ def write(path: Path, form: str, rows: int) -> None:
             pyarrow.csv.write_csv(pa.table([stamps, *columns], names=["time", *TAGS]), file, options)
 
 
-def measure(reader: str, path: Path, form: str) -> tuple[int, float, float]:
-    """Rows, seconds and peak MB. It runs in a process of its own."""
+def measure(reader: str, path: Path, form: str) -> tuple[int, float, float, float]:
+    """Rows, seconds, CPU seconds and peak MB. It runs in a process of its own."""
     keys = {
         "name": "benchmark",
         "timezone": "Europe/Berlin",
         "cycle": "60s",
         "tags": {tag: {} for tag in TAGS},
     }
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     if reader == "denox":
         rows = len(read_history([path], Site.model_validate(keys)))
     elif form == "plain":
@@ -66,13 +66,18 @@ def measure(reader: str, path: Path, form: str) -> tuple[int, float, float]:
                 path, sep=";", decimal=",", na_values="I/O Timeout", parse_dates=["time"], dayfirst=True
             )
         )
-    return rows, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return (
+        rows,
+        time.perf_counter() - start,
+        time.process_time() - cpu,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--years", type=float, nargs="+", default=[1, 10], help="in steps of 0.1")
-    print("| File | Years | MB | Reader | Seconds | Peak MB |\n|---|---|---|---|---|---|")
+    print("| File | Years | MB | Reader | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "history.csv")
         for form, description in FORMS.items():
@@ -81,11 +86,12 @@ def main() -> None:
                 write(path, form, rows)
                 for reader in ("denox", "pandas.read_csv"):
                     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                        read, seconds, peak = process.submit(measure, reader, path, form).result()
+                        read, seconds, cpu, peak = process.submit(measure, reader, path, form).result()
                     assert read == rows
                     size = path.stat().st_size / 1e6
                     print(
-                        f"| {description} | {years:g} | {size:.0f} | {reader} | {seconds:.1f} | {peak:.0f} |",
+                        f"| {description} | {years:g} | {size:.0f} | {reader} | {seconds:.1f} | {cpu:.1f} "
+                        f"| {peak:.0f} |",
                         flush=True,
                     )
 

@@ -109,7 +109,7 @@ def test_public_files_without_stamps(denox, data, tmp_path, pattern, rows, optio
     paths = sorted(data.glob(pattern))
     denox("init", *paths, "--out", tmp_path)
     assert denox("history", *paths, "--site", tmp_path / "site.toml")["rows"] == rows
-    expected = pd.concat(pd.read_csv(path, float_precision="round_trip", **options) for path in paths)
+    expected = pd.concat(pd.read_csv(path, **options) for path in paths)
     np.testing.assert_array_equal(read_history(paths, load_site(tmp_path / "site.toml")).values, expected)
 
 
@@ -123,7 +123,7 @@ def test_the_coal_unit_is_sorted_and_keeps_its_gaps(denox, data, tmp_path):
     path = data / "coal-unit/data_small.csv"
     denox("init", path, "--out", tmp_path)
     history = read_history([path], load_site(tmp_path / "site.toml"))
-    expected = pd.read_csv(path, index_col=0, parse_dates=True, float_precision="round_trip")
+    expected = pd.read_csv(path, index_col=0, parse_dates=True)
     assert history.tags == tuple(expected)
     np.testing.assert_array_equal(history.values, expected.sort_index().asfreq("10min"))
     with pytest.raises(ValueError, match=r"meta_data\.csv"):

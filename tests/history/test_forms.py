@@ -120,6 +120,12 @@ def test_rows_without_stamps_are_a_cycle_apart(tmp_path, content):
     assert_clean(read(tmp_path, content, tags="nox.column = 1\nflow.column = 2"), NO_STAMPS)
 
 
+def test_a_garbled_byte_costs_one_cell(tmp_path):
+    content = wide(header=("时间", "氮氧化物", "flow")).encode().replace(b"44.0", b"4\xff")
+    history = read(tmp_path, content, tags='nox.column = "氮氧化物"')
+    np.testing.assert_array_equal(history["nox"], [*NOX[:3], NAN, *NOX[4:]])
+
+
 def test_files_without_stamps_follow_each_other(tmp_path):
     history = read(tmp_path, "nox,flow\n1,2\nBad,Bad\n3,4\n", "flow,nox\n6,5\n")
     np.testing.assert_array_equal(history["nox"], [1, NAN, 3, 5])
@@ -244,6 +250,8 @@ def test_parquet(tmp_path):
         (b"PAR1 and no more", "damaged Parquet"),
         (np.random.default_rng(0).bytes(5000), "history file"),
         (wide(header=("time", "nox", "flwo")), "no column 'flow'.*nearest is 'flwo'"),
+        (wide() + wide(header=("time", "flow", "nox")), "row 8 starts a table with other columns"),
+        ("nox,flow\n" + BARE + "flow,nox\n" + BARE, "row 8 starts a table with other columns"),
         (wide(number=comma), "No header row"),
         (wide(number=lambda _: "Bad"), "no reading of any tag"),
         (HEADER + "1980-01-01 00:00,1,2\n2080-01-01 00:00,1,2\n", "the limit is 20,000,000 cycles"),
@@ -265,5 +273,5 @@ def test_paths_that_cannot_be_read(tmp_path):
 
 
 def test_files_with_and_without_stamps_do_not_mix(tmp_path):
-    with pytest.raises(BadInput, match="export1.csv has no time column"):
+    with pytest.raises(BadInput, match=r"export1\.csv has no time column"):
         read(tmp_path, wide(), "nox,flow\n" + BARE)

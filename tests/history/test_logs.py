@@ -64,6 +64,12 @@ def test_each_quality_scheme_drops_the_same_reading(tmp_path, column, good, bad,
         assert_array_equal(read(tmp_path, content, history=key).values, expected)
 
 
+def test_spellings_of_one_tag_are_joined_unless_the_site_tells_them_apart(tmp_path):
+    content = log((0, "nox", 1), (1, "NOX", 2), (2, "nox", 3))
+    assert_array_equal(read(tmp_path, content, tags="nox = {}")["nox"], [1, 2, 3])
+    assert read(tmp_path, content, tags="nox = {}\nNOX = {}")["nox"][1] == 1
+
+
 def test_an_unknown_quality_scheme_is_asked(tmp_path):
     with pytest.raises(BadInput, match="good_quality"):
         read(
@@ -81,7 +87,7 @@ def test_wincc_markers_and_its_second_stamp(tmp_path):
         (8, "flow", 4, 1),
     ]
     lines = [
-        f'"{tag}";"02/07/1999 11:{minute:02}:00";{value};{valid};{(36343 + (660 + minute) / 1440) * 1e6:.0f}\n'
+        f'"{tag}";"02/07/1999 11:{minute:02}:00";{value};{valid};{36343458333 + 694 * minute}\n'
         for minute, tag, value, valid in rows
     ]
     content = (

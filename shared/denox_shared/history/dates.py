@@ -25,8 +25,8 @@ OTHER_CLOCKS = (
 )
 
 _MONTH_STARTS = (
-    "jan jän ene gen, feb fév fev, mar mär mrz mrt, apr avr abr, may mai mag mei, jun juin giu, jul juil lug, "
-    "aug aoû aou ago, sep set, oct okt ott out, nov, dec dez déc dic"
+    "jan jän ene gen, feb fév fev, mar mär mrz mrt, apr avr abr, may mai mag mei, jun juin giu, "
+    "jul juil lug, aug aoû aou ago, sep set, oct okt ott out, nov, dec dez déc dic"
 )
 _MONTHS = {start: n for n, starts in enumerate(_MONTH_STARTS.split(","), 1) for start in starts.split()}
 _HALF_DAY = re.compile(r"(?<![a-z])([ap])\.? ?m\b\.?|(上午|午前|오전)|下午|午後|오후", re.IGNORECASE)
@@ -35,6 +35,7 @@ _ZONE = re.compile(
     r"\s*(?:(?:UTC|GMT)?\s*([+-])(\d{1,2}):?(\d\d)?(?![\d/.-])|(Z|UTC|[A-Z]{1,3}T|MES?Z|MSK)\b)"
 )
 _ZONE_ID = re.compile(r"\[[\w/+-]+\]|\([\w ]+\)|(?<=\d) [A-Z]{3,4}$")
+_PLAIN_NUMBER = re.compile(r"(?!\d{12}$|\d{14}$)-?\d*[.,]?\d*(e-?\d+)?")
 _NUMERIC = re.compile(r"(\d{1,4}) ?([-/.年]) ?(\d{1,2}) ?[-/.月] ?(\d{1,4})[日.]?|(\d{4})()(\d\d)(\d\d)")
 _NAMED = re.compile(r"(?:(\d{1,4})[-/. ]*)?([^\W\d_]{3,10})[-/. ]*(\d{1,4})(?:[, -]+(\d{2,4}))?")
 
@@ -96,7 +97,7 @@ def _dated(orders: tuple[DateOrder, ...], year: str, month: int, day: str) -> di
 def is_stamp(text: str) -> bool:
     """Whether a cell is a date, with or without a clock."""
     text = normalize("NFKC", text).strip()
-    if not 6 <= len(text) <= 80 or (text.isdigit() and len(text) not in (12, 14)):
+    if not 6 <= len(text) <= 80 or _PLAIN_NUMBER.fullmatch(text):
         return False
     if ":" not in text:
         for pattern, replacement in OTHER_CLOCKS:

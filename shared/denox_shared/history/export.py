@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,11 @@ _TAG_HEADER = re.compile(
     r"(tag|var|variable|point|signal|item|parameter|channel|sensor|metric)(name|path|id)?|name|测点(名称?)?|位号|变量名?"
 )
 _VALUE_HEADER = re.compile(r"(var|tag|v|real|float|raw)?value|val|reading|wert|valeur|valor|(数|测量)?值")
-_SUMMARY = r"(?i)^\W*((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|min|max|minimum|maximum|count|合计|总计|平均值?)\W*$"
+_SUMMARY = (
+    r"(?i)^\W*((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|"
+    r"min|max|minimum|maximum|count|合计|总计|平均值?)\W*$"
+)
+MOST_HEADERS_CHECKED = 2000
 _LOG_STOPS = ("$RT_OFF$", "$RT_DIS$", "$RT_ERR$")
 
 
@@ -46,7 +51,7 @@ class Samples:
 class Export:
     """`names` holds a heading for each column of readings or, in long form, for each tag that the rows name.
 
-    `wanted` has the headers that the site file asks for, each with its unit, and `positions` the columns from 0.
+    The site file asks for the headers in `wanted`, each with its unit, and the `positions`, from 0.
     """
 
     def __init__(
@@ -72,7 +77,7 @@ class Export:
         self._times: dict[int, RowTimes] = {}
         self._bad: dict[int, Mask] = {}
         if self._long:
-            self.names = self._name_tags(self._long[0])
+            self.names = self._name_tags(self._long[0], wanted)
         else:
             self.names = {n: self._name_column(n) for n in others if n not in self._quality}
 
@@ -113,10 +118,20 @@ class Export:
             return replace(heading, name=stamps.name)
         return heading
 
-    def _name_tags(self, column: int) -> dict[int, Heading]:
+    def _name_tags(self, column: int, wanted: Mapping[str, str]) -> dict[int, Heading]:
         distinct = pc.utf8_trim_whitespace(self.grid.cells(column).cast(pa.string()).fill_null(""))
         distinct = distinct.dictionary_encode()
         names, self._tags = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+        # Historians ignore letter case in names, so a tag may be spelled in several ways.
+        folded = [normalize("NFKC", name).casefold() for name in names]
+        asked = Counter(key for name, key in zip(names, folded, strict=True) if name in wanted)
+        spellings: dict[str, list[int]] = {}
+        for n, name in enumerate(names):
+            spellings.setdefault(name if asked[folded[n]] > 1 else folded[n], []).append(n)
+        merged = np.empty(len(names), dtype=np.int32)
+        for n, group in enumerate(spellings.values()):
+            merged[group] = n
+        names, self._tags = [names[group[0]] for group in spellings.values()], merged[self._tags]
         self._stops = np.flatnonzero(
             np.isin(self._tags, [n for n, name in enumerate(names) if name in _LOG_STOPS])
         )
@@ -151,7 +166,26 @@ class Export:
                 if self.timed
                 else self._numbered_rows()
             )
+            self._refuse_changed_header(np.flatnonzero(np.isnan(self._times[clock].times)))
         return self._times[clock]
+
+    def _refuse_changed_header(self, dropped_rows: Ints) -> None:
+        """Exports pasted under each other may not have their columns in the same order."""
+        names = [name_key(heading.name) for heading in self._headings]
+        rows = dropped_rows[:MOST_HEADERS_CHECKED]
+        if len(self._time_columns) > 1 or not len(rows):
+            return
+        columns = [
+            column.take(rows).cast(pa.string()).fill_null("").to_pylist() for column in self.grid.columns
+        ]
+        for row, *cells in zip(rows, *columns, strict=True):
+            keys = list(map(name_key, cells))
+            again = len(set(keys).intersection(names) - {""})
+            if again > 1 and keys != names:
+                raise BadInput(
+                    f"row {self.grid.row_number(row)} starts a table with other columns; "
+                    "save each as its own file"
+                )
 
     def _numbers(self, cells: pa.Array, name: str) -> Numbers:
         mark = self._options.decimal or "."
@@ -178,7 +212,7 @@ class Export:
             if len(known) > 5 and known[:-1].any():
                 last_is_sum.append(np.isclose(known[-1], known[:-1].sum(), rtol=1e-4))
             if read.words and pa.types.is_string(cells.type):
-                above = pa.array([row[n] for row in grid.above if n < len(row)], pa.string())
+                above = pa.array([cell for row in grid.above for cell in row], pa.string())
                 headers += pc.is_in(cells, above).to_numpy(zero_copy_only=False) & ~read.empty
                 if n == 0:
                     foreign = pc.match_substring_regex(cells, _SUMMARY).fill_null(False).to_numpy(False)
@@ -219,12 +253,12 @@ class Export:
         clock = self._row_times(column)
         if self.long:
             rows = self._by_tag[name][~np.isnan(clock.times[self._by_tag[name]])]
-            cells = self._long_values.take(rows)
+            times, cells = clock.times[rows], self._long_values.take(rows)
         else:
-            rows, cells = np.flatnonzero(~np.isnan(clock.times)), self.grid.cells(column)
+            (rows, times), cells = clock.kept, self.grid.cells(column)
             cells = cells if len(rows) == len(cells) else cells.take(rows)
         read = self._numbers(cells, repr(self.names[name].name or f"column {name + 1}"))
-        times, values, empty = clock.times[rows], read.values, read.empty
+        values, empty = read.values, read.empty
         dropped = Counter({repr(word[:40]): count for word, count in read.words.items()})
         values[clock.doubtful[rows]] = np.nan
         if (bad := self._bad_quality(column)) is not None:
@@ -237,4 +271,4 @@ class Export:
             order = np.argsort(np.r_[rows, stops], kind="stable")
             times, values = np.r_[times, clock.times[stops]][order], np.r_[values, stops * np.nan][order]
             empty = np.zeros(len(times), dtype=bool)
-        return Samples(times.astype(np.int64), values, empty, +dropped)
+        return Samples(times.astype(np.int64, copy=False), values, empty, +dropped)

@@ -1,4 +1,4 @@
-"""From a file to its tables. The first bytes tell the format, since exports often carry the wrong extension."""
+"""From a file to its tables. The first bytes tell the format, since extensions are often wrong."""
 
 import zipfile
 from collections.abc import Collection
@@ -77,7 +77,7 @@ def _read_workbook(path: Path, options: HistoryOptions, zipped: bool) -> list[Gr
             if sum(part.file_size for part in archive.infolist()) > LARGEST_WORKBOOK:
                 raise BadInput(f"unpacks to more than {LARGEST_WORKBOOK // 10**9} GB; save it as CSV")
     with path.open("rb") as file:
-        book = CalamineWorkbook.from_filelike(file)
+        book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
     if options.sheet and options.sheet not in book.sheet_names:
         raise BadInput(f"has no sheet {options.sheet!r}{nearest(options.sheet, book.sheet_names)}")
     shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]

@@ -67,7 +67,7 @@ def position_of(column: Column, headings: Sequence[Heading], key: str) -> int:
 
 
 def match_names(wanted: Mapping[str, str], headings: Mapping[int, Heading]) -> dict[str, list[int]]:
-    """The columns that fit each wanted name best. `wanted` gives the unit that the site file states for it."""
+    """The columns that fit each wanted name best. `wanted` gives its unit in the site file."""
     exact: dict[str, list[int]] = {}
     for n, heading in headings.items():
         exact.setdefault(heading.name, []).append(n)

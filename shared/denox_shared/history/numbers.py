@@ -76,7 +76,7 @@ def marks_shown(cells: Iterable[str]) -> Counter[str]:
 
 def decimal_mark(cells: list[str], shown_in_file: Callable[[], Counter[str]], separator: str) -> str:
     """The mark of the column that `cells` come from: by its own cells, else by the rest of the file."""
-    if shown := marks_shown(cells):
+    if shown := marks_shown(cells[::10]) or marks_shown(cells):
         return shown.most_common(1)[0][0]
     digits = [parts[2] for parts in map(_parts, cells) if parts and not parts[3]]
     doubtful = next(filter(_EITHER.fullmatch, digits), None)

@@ -90,7 +90,8 @@ def bad_rows(
     elif not good and not all(code == "" or _BAD.fullmatch(str(code)) for code in codes):
         raise BadInput(
             f"cannot tell which of {listed(repr(code) for code in codes if code != '')} means good in column "
-            f"{headings[column].name!r}; list them as good_quality = [...] under [history], or [] to ignore it"
+            f"{headings[column].name!r}; list them as good_quality = [...] under [history], "
+            "or [] to ignore it"
         )
     seen = listed(dict.fromkeys(str(code) for code in codes if code in good)) or "none of its codes"
     grid.notes.append(f"quality column {headings[column].name!r}: took {seen} as good")

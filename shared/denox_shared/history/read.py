@@ -68,7 +68,7 @@ def read_history(paths: Sequence[Path], site: Site) -> History:
             tables += _read_file(path, site, max(ends, default=origin))
     _refuse_misfits(tables, site)
     used = [table for table in tables if table.tracks]
-    times = _row_times(np.unique(np.concatenate([table.stamps for table in used])), site)
+    times = _row_times(resample.distinct_times([table.stamps for table in used]), site)
 
     notes = [f"{table.label}: {note}." for table in tables for note in dict.fromkeys(table.notes)]
     values = np.empty((len(site.tags), len(times)))
@@ -85,8 +85,8 @@ def read_history(paths: Sequence[Path], site: Site) -> History:
             notes.append(f"{tag}: dropped {counted(dropped.total(), 'cell')}: {causes}.")
     if repeats.total():
         notes.append(
-            f"Dropped {counted(repeats.total(), 'reading')} with a repeated stamp, of which {differing.total():,} "
-            f"differed; the {site.history.repeated or 'last'} of each counts."
+            f"Dropped {counted(repeats.total(), 'reading')} with a repeated stamp, "
+            f"of which {differing.total():,} differed; the {site.history.repeated or 'last'} of each counts."
         )
     if np.isnan(values).all():
         raise BadInput(f"the history holds no reading of any tag. {' '.join(notes[-5:])}")
@@ -176,7 +176,7 @@ def _lay_tracks(table: _Table, found: dict[str, Samples], long: bool, site: Site
     for samples in found.values():
         if not clocks or not np.array_equal(clocks[-1], samples.times):
             clocks.append(samples.times)
-    table.stamps = np.unique(np.concatenate(clocks))
+    table.stamps = resample.distinct_times(clocks)
     if not table.timed or (clean and (np.diff(table.stamps) == cycle).all()):
         on_change = set()
     elif options.on_change is None:
@@ -193,8 +193,8 @@ def _lay_tracks(table: _Table, found: dict[str, Samples], long: bool, site: Site
         table.tracks[tag], table.dropped[tag] = track, samples.dropped
         if options.repeated is None and resample.merge([track], False)[2] > max(10, len(track.times) / 3):
             raise BadInput(
-                f"most stamps of {tag} are repeated with different readings, as when seconds or AM and PM were "
-                'lost; export it again, or set repeated = "first" or "last" under [history]'
+                f"most stamps of {tag} are repeated with different readings, as when seconds or AM and PM "
+                'were lost; export it again, or set repeated = "first" or "last" under [history]'
             )
     if not table.timed:
         return
@@ -207,8 +207,9 @@ def _lay_tracks(table: _Table, found: dict[str, Samples], long: bool, site: Site
         table.notes.append("sorted rows that were out of time order")
     if on_change:
         table.notes.append(
-            f"took {listed(tag for tag in found if tag in on_change)} as logged on change, and carried values "
-            f"forward for up to {format_duration(options.max_gap)} (on_change and max_gap under [history])"
+            f"took {listed(tag for tag in found if tag in on_change)} as logged on change, "
+            f"and carried values forward for up to {format_duration(options.max_gap)} "
+            "(on_change and max_gap under [history])"
         )
 
 
@@ -264,7 +265,7 @@ def _row_times(stamps: Ints, site: Site) -> Ints:
     if rows > MOST_ROWS or rows * len(site.tags) > MOST_VALUES:
         raise BadInput(
             f"the history runs from {moment(first)} to {moment(last)}, which is {rows:,} cycles of "
-            f"{counted(len(site.tags), 'tag')}; the limit is {MOST_ROWS:,} cycles and {MOST_VALUES:,} values. "
-            "Check those two stamps, or use a longer cycle or fewer files"
+            f"{counted(len(site.tags), 'tag')}; the limit is {MOST_ROWS:,} cycles and "
+            f"{MOST_VALUES:,} values. Check those two stamps, or use a longer cycle or fewer files"
         )
     return start + cycle * np.arange(rows)

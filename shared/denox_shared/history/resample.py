@@ -27,12 +27,18 @@ class Spacing:
 
 @dataclass(frozen=True)
 class Track:
-    """Samples in time order. Each stands until the next, or until just before `until`."""
+    """Samples in time order. Each stands until the next, but for less than its `life`."""
 
     times: Ints
     values: Floats
     empty: Mask
-    until: Ints
+    life: Ints
+
+
+def distinct_times(clocks: Sequence[Ints]) -> Ints:
+    """Sorted. On times that are nearly in order, this is many times quicker than np.unique."""
+    times = np.sort(np.concatenate(clocks), kind="stable")
+    return times[np.r_[True, np.diff(times) > 0]]
 
 
 def spacing_of(times: Ints) -> Spacing:
@@ -74,27 +80,27 @@ def regular_track(samples: Samples, cycle: int, max_gap: int) -> Track:
     spacing = spacing_of(samples.times)
     life = max(cycle, min(spacing.step, max_gap + 1) if spacing.regular else 0)
     life += spacing.jitter * (spacing.regular and spacing.step + spacing.jitter > cycle)
-    return Track(samples.times, samples.values, samples.empty, samples.times + life)
+    return Track(samples.times, samples.values, samples.empty, np.broadcast_to(life, len(samples.times)))
 
 
 def on_change_track(samples: Samples, cycle: int, max_gap: int, alive: Ints | None) -> Track:
-    """A switch may rest for days, so it stands for as long as the log has rows at the sorted times `alive`."""
+    """A switch may rest for days, so it stands while the log has rows, at the sorted times `alive`."""
     times, values = samples.times[~samples.empty], samples.values[~samples.empty]
     life = max(cycle, max_gap + 1)
     heard = times
     if alive is not None and len(times):
         ends = alive[np.r_[np.diff(alive) > life, True]]
         heard = ends[np.searchsorted(ends, times)]
-    return Track(times, values, np.zeros(len(times), dtype=bool), heard + life)
+    return Track(times, values, np.zeros(len(times), dtype=bool), heard - times + life)
 
 
 def merge(tracks: Sequence[Track], keep_first: bool) -> tuple[Track, int, int]:
     """One sample per stamp; also how many were repeats, and how many of those were another number."""
     if len(tracks) == 1 and (np.diff(tracks[0].times) > 0).all():
         return tracks[0], 0, 0
-    times, values, empty, until = (
+    times, values, empty, life = (
         np.concatenate([getattr(track, part) for track in tracks])[:: -1 if keep_first else 1]
-        for part in ("times", "values", "empty", "until")
+        for part in ("times", "values", "empty", "life")
     )
     order = np.lexsort((~empty, times))
     times, values = times[order], values[order]
@@ -102,7 +108,7 @@ def merge(tracks: Sequence[Track], keep_first: bool) -> tuple[Track, int, int]:
     differing = int((np.abs(np.diff(values))[repeat] > 0).sum())
     last = np.r_[~repeat, True][: len(times)]
     return (
-        Track(times[last], values[last], empty[order[last]], until[order[last]]),
+        Track(times[last], values[last], empty[order[last]], life[order[last]]),
         int(repeat.sum()),
         differing,
     )
@@ -114,4 +120,5 @@ def values_at(track: Track, times: Ints) -> Floats:
     if np.array_equal(track.times, times):
         return track.values
     latest = np.searchsorted(track.times, times, side="right") - 1
-    return np.where((latest >= 0) & (times < track.until[latest]), track.values[latest], np.nan)
+    standing = (latest >= 0) & (times - track.times[latest] < track.life[latest])
+    return np.where(standing, track.values[latest], np.nan)

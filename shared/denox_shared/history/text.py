@@ -21,6 +21,8 @@ from denox_shared.site.history import HistoryOptions
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252", "cp1251"]
 RARER_ENCODINGS = ["cp1250", "cp1254", "cp932", "cp949", "cp950", "cp850", "mac_roman"]
+# A header has too few letters for the library alone, so words that plants use help it choose.
+USUAL_WORDS = ("°C", "°F", "m³", "℃", "时间", "時間", "時刻", "温度", "流量", "浓度", "濃度", "氨", "Время")
 HEAD_BYTES = 4_000_000
 DAMAGED = "(a damaged row)"
 
@@ -72,6 +74,10 @@ def _encoding(content: bytes, wanted: Collection[str]) -> str:
         telling = content[:4000]
     elif content.isascii():
         return "ascii"
+    elif any(
+        not name.isascii() and len(name) > 2 and name.encode() in content[:HEAD_BYTES] for name in wanted
+    ):
+        return "utf_8"  # Even with a garbled byte further down.
     else:
         # Rows of digits would drown the few letters that tell.
         lines = islice((line for line in io.BytesIO(content) if not line.isascii()), 1000)
@@ -87,6 +93,7 @@ def _encoding(content: bytes, wanted: Collection[str]) -> str:
         key=lambda guess: (
             guess.encoding == "utf_8" and 0 not in telling,
             sum(name.casefold() in str(guess).casefold() for name in wanted),
+            sum(word in str(guess) for word in USUAL_WORDS),
             not set(guess.could_be_from_charset).isdisjoint(ENCODINGS),
         ),
     ).encoding

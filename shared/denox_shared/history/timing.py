@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -33,6 +34,12 @@ class RowTimes:
     """Milliseconds since 1970 UTC. NaN drops the row."""
     doubtful: Mask
     """The row's readings are bad, since its time is one of two."""
+
+    @cached_property
+    def kept(self) -> tuple[Ints, Ints]:
+        """The rows that have a time, and those times."""
+        rows = np.flatnonzero(~np.isnan(self.times))
+        return rows, self.times[rows].astype(np.int64)
 
 
 def mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
@@ -146,8 +153,8 @@ def read_times(
     times, skipped, doubtful = stamps.to_utc(written, zone, tags)
     if skipped.any() and (len(np.unique(written.times[skipped])) > 3 or np.isnan(times).all()):
         raise BadInput(
-            f"has {report(skipped, f'in the hour that clocks in {zone} skip')}, so its clock keeps no daylight "
-            'saving; set timezone under [history], such as "UTC", or "Etc/GMT-1" for UTC+1 all year'
+            f"has {report(skipped, f'in the hour that clocks in {zone} skip')}, so its clock keeps "
+            'no daylight saving; set timezone under [history], such as "UTC", or "Etc/GMT-1" for UTC+1'
         )
     stray = _strays(times)
     times[stray] = np.nan
