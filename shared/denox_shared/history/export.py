@@ -188,7 +188,7 @@ class Export:
                 )
 
     def _numbers(self, cells: pa.Array, name: str) -> Numbers:
-        mark = self._options.decimal or "."
+        mark: str = self._options.decimal or "."
         if pa.types.is_string(cells.type) and not self._options.decimal:
             try:
                 mark = decimal_mark(sample(cells, 500), lambda: self.grid.marks, self.grid.separator)
@@ -251,9 +251,11 @@ class Export:
         """Of one of `names`."""
         column = self._long[1] if self._long else name
         clock = self._row_times(column)
+        rows: Ints
         if self.long:
             rows = self._by_tag[name][~np.isnan(clock.times[self._by_tag[name]])]
-            times, cells = clock.times[rows], self._long_values.take(rows)
+            times: Ints = clock.times[rows].astype(np.int64)
+            cells = self._long_values.take(rows)
         else:
             (rows, times), cells = clock.kept, self.grid.cells(column)
             cells = cells if len(rows) == len(cells) else cells.take(rows)

@@ -77,13 +77,13 @@ def _read_workbook(path: Path, options: HistoryOptions, zipped: bool) -> list[Gr
             if sum(part.file_size for part in archive.infolist()) > LARGEST_WORKBOOK:
                 raise BadInput(f"unpacks to more than {LARGEST_WORKBOOK // 10**9} GB; save it as CSV")
     with path.open("rb") as file:
-        book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(file)
     if options.sheet and options.sheet not in book.sheet_names:
         raise BadInput(f"has no sheet {options.sheet!r}{nearest(options.sheet, book.sheet_names)}")
     shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     grids = []
     for name in [options.sheet] if options.sheet else shown:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         blank_rows: list[list[str]] = [[]] * (sheet.start or (0, 0))[0]
         rows = blank_rows + [list(map(_cell_text, row)) for row in sheet.to_python()]
         with suppress(BadInput):  # A sheet of notes or charts.

@@ -39,7 +39,8 @@ def read_headings(grid: Grid, header_row: int | None) -> list[Heading]:
     else:
         main = max(full, key=lambda n: (_names_in(rows[n]), sum(map(bool, rows[n]))))
     others = [rows[n] for n in full if n != main and (sum(map(bool, rows[n])) > 1 or n > main)]
-    groups = list(accumulate(rows[main - 1], lambda left, cell: cell or left)) if main else [""] * width
+    over = rows[main - 1] if main else [""] * width
+    groups: list[str] = list(accumulate(over, lambda left, cell: cell or left))
     headings = []
     for n, name in enumerate(rows[main]):
         said = [row[n] for row in others if row[n]]

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -40,7 +41,7 @@ def read_text(content: bytes, options: HistoryOptions, wanted: Collection[str]) 
         content = _UNCLOSED_QUOTE.sub(b"?", content)
 
     lines = _first_lines(content)
-    separator = options.separator or max(SEPARATORS, key=lambda candidate: _fit(lines, candidate))
+    separator = max([options.separator] if options.separator else SEPARATORS, key=partial(_fit, lines))
     form = f"text in {encoding.replace('_', '-')} with {SEPARATORS[separator]}"
     if separator == " ":
         content = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", content))
@@ -88,7 +89,7 @@ def _encoding(content: bytes, wanted: Collection[str]) -> str:
         raise BadInput(
             "is not text, an Excel workbook or Parquet; if it is text, set encoding under [history]"
         )
-    return max(
+    best = max(
         guesses,
         key=lambda guess: (
             guess.encoding == "utf_8" and 0 not in telling,
@@ -96,7 +97,8 @@ def _encoding(content: bytes, wanted: Collection[str]) -> str:
             sum(word in str(guess) for word in USUAL_WORDS),
             not set(guess.could_be_from_charset).isdisjoint(ENCODINGS),
         ),
-    ).encoding
+    )
+    return next((name for name in ENCODINGS if name in best.could_be_from_charset), best.encoding)
 
 
 def _first_lines(content: bytes) -> list[str]:

@@ -107,15 +107,8 @@ def _counts_time(numbers: Floats, vouched: bool) -> bool:
         return written is not None
     # With no header to say so, only a steady rise in whole seconds tells stamps from a totaliser.
     steps = np.diff(written.times[~np.isnan(written.times)])
-    return (
-        len(steps) > 1
-        and 0 < np.median(steps) < 20 * stamps.DAY
-        and (
-            bool((steps >= 0).all())
-            and np.gcd.reduce(steps.astype(np.int64)) % (5 * stamps.SECOND) == 0
-            and bool(np.gcd.reduce(steps.astype(np.int64)) < stamps.DAY / 20)
-        )
-    )
+    beat = int(np.gcd.reduce(steps.astype(np.int64)))
+    return bool((steps >= 0).all()) and 0 < beat <= stamps.HOUR and beat % (5 * stamps.SECOND) == 0
 
 
 def read_times(
