@@ -40,7 +40,7 @@ def read_headings(grid: Grid, header_row: int | None) -> list[Heading]:
         main = max(full, key=lambda n: (_names_in(rows[n]), sum(map(bool, rows[n]))))
     others = [rows[n] for n in full if n != main and (sum(map(bool, rows[n])) > 1 or n > main)]
     over = rows[main - 1] if main else [""] * width
-    groups: list[str] = list(accumulate(over, lambda left, cell: cell or left))
+    groups: list[str] = list(accumulate(over, _spread_right))
     headings = []
     for n, name in enumerate(rows[main]):
         said = [row[n] for row in others if row[n]]
@@ -49,6 +49,11 @@ def read_headings(grid: Grid, header_row: int | None) -> list[Heading]:
         joined += [f"{groups[n]} {name}"] if groups[n] else []
         headings.append(Heading(name, unit, (*said, *joined)))
     return headings
+
+
+def _spread_right(left: str, cell: str) -> str:
+    """A group's name stands only over its first column."""
+    return cell or left
 
 
 def _names_in(row: list[str]) -> int:
