@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -60,7 +61,7 @@ def find_quality_columns(
 
 
 def _code(text: str) -> int | float | str:
-    text = text.strip().casefold()
+    text = normalize("NFKC", text).strip().casefold()
     try:
         number = float(int(text, 16)) if text.startswith("0x") else float(text.replace(",", "."))
     except ValueError:
