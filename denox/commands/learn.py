@@ -1,6 +1,6 @@
 """`denox train` and `denox predict`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from denox.commands import Commands, Result, add_command
@@ -9,30 +9,62 @@ from denox.commands import Commands, Result, add_command
 def register(commands: Commands) -> None:
     parser = add_command(commands, "train", train, "history", "site")
     parser.add_argument("--out", required=True, type=Path, help="the model file; the report goes beside it")
+    add_effort_options(parser, "use this predictor; if repeated, the one that measures best")
+    parser.add_argument(
+        "--start-from", type=Path, metavar="MODEL", help="a model with the same tags to start from"
+    )
     parser = add_command(commands, "predict", predict, "history", "site", "model")
-    parser.add_argument("--horizon", default="5min", help="how far ahead (5min)")
+    parser.add_argument("--horizon", default="5min", help="how far ahead, or 0 for the soft sensor (5min)")
     parser.add_argument("--out", required=True, type=Path, help="the CSV file to write")
+
+
+def add_effort_options(parser: ArgumentParser, predictor_help: str) -> None:
+    parser.add_argument("--predictor", action="append", metavar="NAME", help=predictor_help)
+    parser.add_argument(
+        "--budget", default="0", help="time to spend on tuning and deep models, such as 10min"
+    )
+    parser.add_argument(
+        "--tuner", default="bayes", choices=["bayes", "fda", "ifda"], help="with --budget (bayes)"
+    )
 
 
 def train(arguments: Namespace) -> Result:
     """Learn a model from history, and write it with a report."""
     from denox_cloud.learning import train as learning
+    from denox_cloud.learning.predictors import BUDGET_PREDICTORS, DEFAULT_PREDICTORS, check_names
     from denox_cloud.reports import training as report
+    from denox_shared.durations import parse_duration
     from denox_shared.files import output_path
     from denox_shared.history import read_history
-    from denox_shared.model import save_model
+    from denox_shared.model import load_model, save_model
     from denox_shared.site import load_site
 
-    site = load_site(arguments.site)
+    site, budget = load_site(arguments.site), parse_duration(arguments.budget)
+    check_names(predictors := arguments.predictor or (BUDGET_PREDICTORS if budget else DEFAULT_PREDICTORS))
     path = output_path(arguments.out, "model.denox", arguments.site, *arguments.history)
     report_path = output_path(path.with_name(f"{path.stem}-report.html"), "report.html")
-    training = learning.train(site, read_history(arguments.history, site), progress=True)
+    start_from = arguments.start_from and load_model(arguments.start_from)
+    training = learning.train(
+        site,
+        read_history(arguments.history, site),
+        predictors,
+        progress=True,
+        start_from=start_from,
+        insist=bool(arguments.predictor),
+        budget=budget,
+        tuner=arguments.tuner,
+    )
     model = training.model
     report.training_report(site, training).write(report_path)
     save_model(model, path)
     lines = [
         *(report.describe_response(site, response) for response in model.responses),
         *(report.describe_forecaster(site, tag, trial) for tag, trial in training.trials.items()),
+        *(
+            report.describe_soft_sensor(tag, t.soft_sensor)
+            for tag, t in model.targets.items()
+            if t.soft_sensor
+        ),
         f"Wrote {path} and {report_path}.",
         *report.next_steps(site, model),
     ]
@@ -45,6 +77,7 @@ def train(arguments: Namespace) -> Result:
     data = {
         "responses": responses,
         "forecasters": {tag: target.reading.predictor for tag, target in model.targets.items()},
+        "soft_sensors": {tag: t.soft_sensor and t.soft_sensor.predictor for tag, t in model.targets.items()},
         "controls": model.why_it_cannot_control(site) is None,
         "model": str(path),
         "report": str(report_path),
@@ -54,12 +87,9 @@ def train(arguments: Namespace) -> Result:
 
 def predict(arguments: Namespace) -> Result:
     """Forecast each emission along a history, from the past alone, with a band."""
-    import numpy as np
-    import pandas as pd
-
-    from denox_cloud.learning.predict import forecast_along
+    from denox_cloud.learning import predict as learning
     from denox_shared.durations import parse_duration
-    from denox_shared.files import output_path, replacing
+    from denox_shared.files import output_path
     from denox_shared.history import read_history
     from denox_shared.model import load_model
     from denox_shared.readings import Quality, check_history
@@ -68,17 +98,18 @@ def predict(arguments: Namespace) -> Result:
     site, horizon = load_site(arguments.site), parse_duration(arguments.horizon)
     model = load_model(arguments.model, site)
     path = output_path(arguments.out, "forecast.csv", arguments.site, arguments.model, *arguments.history)
-    good = check_history(site, read_history(arguments.history, site), model.habits).keeping(Quality.GOOD)
-    tables = []
-    for tag, target in model.targets.items():
-        found = forecast_along(site, good, tag, target.reading, horizon)
-        times = np.datetime_as_string(good.times[found.rows].astype("datetime64[s]"), timezone="UTC")
-        tables.append(
-            pd.DataFrame(
-                {"time": times, "tag": tag, "forecast": found.value, "low": found.low, "high": found.high}
+    checked = check_history(site, read_history(arguments.history, site), model.habits)
+    found = learning.predict(site, model, checked, horizon)
+    learning.write_forecasts(found, checked.raw, path)
+    count = sum(len(each.rows) for each in found.values())
+    lines = [f"Wrote {count:,} {'forecasts' if horizon else 'estimates'} to {path}."]
+    for tag in model.targets:
+        rows = found[tag].rows if tag in found else []
+        if len(rows) < len(checked.raw):
+            lines.append(
+                f"{tag}: {len(checked.raw) - len(rows):,} rows have none, for want of good readings."
             )
-        )
-    table = pd.concat(tables).sort_values("time", kind="stable")
-    with replacing(path) as scratch:
-        table.to_csv(scratch, index=False, float_format="%.6g")
-    return Result(f"Wrote {len(table)} forecasts to {path}.", {"rows": len(table), "out": str(path)})
+        quality = checked.quality[rows, checked.raw.tags.index(tag)]
+        if horizon and (doubted := ((quality == Quality.FROZEN) | (quality == Quality.JUMPED)).sum()):
+            lines.append(f"{tag}: {doubted:,} start from a reading that looked frozen or jumped.")
+    return Result("\n".join(lines), {"rows": count, "out": str(path)})

@@ -1,6 +1,6 @@
 """From a history to the examples that forecasters and soft sensors learn from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,6 +52,24 @@ def in_batches(rows: Ints) -> list[Ints]:
     return np.split(rows, range(BATCH, len(rows), BATCH))
 
 
+def since_outages(site: Site, known: Mask, rows: Ints) -> Iterator[tuple[int, Ints]]:
+    """`rows` in batches, each with the row at which readings last resumed after an outage.
+
+    A window is cut from there on, so that what changed during the outage is not seen as a jump.
+    """
+    resumed = np.r_[0, np.flatnonzero(known[1:] & (age(known)[:-1] > _longest_purge(site))) + 1]
+    for first, part in zip(resumed.tolist(), np.split(rows, np.searchsorted(rows, resumed[1:])), strict=True):
+        yield from ((first, batch) for batch in in_batches(part) if len(batch))
+
+
+def windows_at(site: Site, window: Window, series: Floats, known: Mask, rows: Ints) -> Iterator[Floats]:
+    return (window.cut(series[first:], part - first) for first, part in since_outages(site, known, rows))
+
+
+def _longest_purge(site: Site) -> int:
+    return max(site.cycles(15 * MINUTE), 6)
+
+
 def known_rows(tag: str, target: Floats) -> Ints:
     rows = np.flatnonzero(~np.isnan(target))
     if len(rows) < FEWEST_READINGS:
@@ -95,7 +113,7 @@ def forecast_examples(
     known, rows = ~np.isnan(target), known_rows(tag, target)
     bridged = np.interp(np.arange(len(target)), rows, target[rows])
     # An example may bridge a purge, but not an outage, in its recent past or in its future.
-    in_outage = age(known) + age(known[::-1])[::-1] > max(site.cycles(15 * MINUTE), 6)
+    in_outage = age(known) + age(known[::-1])[::-1] > _longest_purge(site)
     clear = age(in_outage)
     rows = rows[rows + horizons[-1] <= rows[-1]]
     sound = rows[clear[rows + horizons[-1]] > horizons[-1] * 1.25]
@@ -105,7 +123,8 @@ def forecast_examples(
     rows = thinned(rows, MOST_EXAMPLES)
     ahead = rows[:, None] + np.array(horizons)
     changes = (bridged[ahead] - target[rows, None]) / window.unit
-    lesson = lesson_of(site, inputs, window, target_series(target, inputs, history), rows, changes, horizons)
+    windows = windows_at(site, window, target_series(target, inputs, history), known, rows)
+    lesson = lesson_of(site, inputs, window, windows, changes, horizons)
     return Examples(inputs, window, rows, replace(lesson, focus=focus), target[rows, None], known[ahead])
 
 
@@ -117,8 +136,7 @@ def lesson_of(
     site: Site,
     inputs: tuple[Channel, ...],
     window: Window,
-    series: Floats,
-    rows: Ints,
+    windows: Iterator[Floats],
     changes: Floats,
     horizons: tuple[int, ...],
 ) -> Lesson:
@@ -126,7 +144,7 @@ def lesson_of(
     firsts = {role: channel for channel, role in reversed(logged.items())}
     load = [firsts[role] for role in ("flue_flow", "inlet_emission") if role in firsts]
     return Lesson(
-        windows=np.concatenate([window.cut(series, part) for part in in_batches(rows)]),
+        windows=np.concatenate(list(windows)),
         changes=changes,
         horizons=horizons,
         anchors=window.anchors,

@@ -7,6 +7,7 @@ import numpy as np
 from denox_cloud.learning.contest import Effort, Start, hold_contest, inputs_to_keep, root_mean_square
 from denox_cloud.learning.examples import Examples, forecast_examples, horizons_for, known_rows, spans_for
 from denox_cloud.learning.inputs import usable_inputs
+from denox_cloud.learning.periods import echoes_of, period_of
 from denox_shared.arrays import Floats, Ints
 from denox_shared.durations import HOUR, MINUTE
 from denox_shared.model import Channel, Errors, Forecaster, Window
@@ -15,6 +16,8 @@ from denox_shared.site import Site
 from denox_shared.table import History
 
 READING_FOCUS, DISTURBANCE_FOCUS = 5 * MINUTE, 10 * MINUTE
+LONGEST_MEMORY, LONGEST_PERIOD = 10_000, 30_000
+"""In cycles."""
 SUMMED_OVER = (10 * MINUTE, 20 * MINUTE, 30 * MINUTE)
 
 
@@ -61,9 +64,20 @@ def examples_for(
         )
         window = Window(spans=spans, unit=unit)
         if not for_control:
-            memories = tuple(min(site.cycles(hours * HOUR), 10**4) for hours in (4, 24))
-            window = Window(spans=spans, unit=unit, memories=memories, aim=float(np.median(readings)))
+            window = _with_anchors(site, window, target, focus)
     return forecast_examples(site, history, tag, target, inputs, window, horizons, focus)
+
+
+def _with_anchors(site: Site, window: Window, target: Floats, focus: int) -> Window:
+    memories = {min(max(site.cycles(hours * HOUR), hours * 6), LONGEST_MEMORY) for hours in (4, 24)}
+    period = period_of(target, focus, sum(window.spans), min(site.cycles(25 * HOUR), LONGEST_PERIOD))
+    return Window(
+        spans=window.spans,
+        unit=window.unit,
+        memories=sorted(memories),
+        aim=float(np.nanmedian(target)),
+        echoes=echoes_of(period, focus, len(window.spans)) if period and period > focus else (),
+    )
 
 
 def fit_forecaster(

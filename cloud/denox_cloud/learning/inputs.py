@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg import orth
 
-from denox_shared.arrays import Floats, Mask, carry_forward
+from denox_shared.arrays import Floats, Ints, Mask, carry_forward
 from denox_shared.durations import MINUTE
 from denox_shared.model import Channel
 from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
 from denox_shared.table import History
 
-MOST_INPUTS, MOST_SOFT_INPUTS = 12, 16
+DOSING_ROLES = ("flue_flow", "inlet_emission", "reagent")
+MOST_INPUTS, MOST_TELLING = 12, 16
 LEAST_VALID_SHARE = 0.7
 
 
@@ -44,7 +46,7 @@ def channel(site: Site, tag: str, values: Floats) -> Channel | None:
     low, high = np.quantile(valid, [0.0005, 0.9995]).tolist()
     if high - low <= 1e-9 * abs(high):
         return None
-    log = low > 0 and site.tags[tag].role in ("flue_flow", "inlet_emission", "reagent")
+    log = low > 0 and site.tags[tag].role in DOSING_ROLES
     levels = np.log(np.clip(valid, low, high)) if log else np.clip(valid, low, high)
     return Channel(tag=tag, log=log, centre=levels.mean(), spread=levels.std(), low=low, high=high)
 
@@ -72,7 +74,7 @@ def choose_inputs(
         if not with_doses and role == "process" and _likeness(moved, dose_changes) > 0.85:
             continue
         relevance = max(_likeness(moved, [target_changes]), _likeness(moved[:-span], [target_changes[span:]]))
-        ranked.append((relevance + (role in ("flue_flow", "inlet_emission", "reagent")), candidate))
+        ranked.append((relevance + (role in DOSING_ROLES), candidate))
     return tuple(candidate for _, candidate in sorted(ranked, key=lambda pair: -pair[0])[:MOST_INPUTS])
 
 
@@ -87,19 +89,57 @@ def soft_inputs(site: Site, history: History, target: str) -> tuple[Channel, ...
     unfit |= {name for name, tag in site.tags.items() if tag.compare_with in analysers}
     unfit |= {tag.invalid_when for tag in site.tags.values()}
     candidates = [each for each in usable_inputs(site, history) if each.tag not in unfit]
-    rows = np.flatnonzero(~np.isnan(history[target]))
-    if len(candidates) <= MOST_SOFT_INPUTS or not len(rows):
+    rows = _some(~np.isnan(history[target]))
+    if len(candidates) <= MOST_TELLING or not len(rows):
         return tuple(candidates)
-    rows = rows[:: len(rows) // 20_000 + 1]
-    left = np.column_stack([np.nan_to_num(each.scaled(history[each.tag][rows])) for each in candidates])
-    unexplained, chosen = history[target][rows] - history[target][rows].mean(), []
-    for _ in range(MOST_SOFT_INPUTS):
+    levels = [np.nan_to_num(each.scaled(history[each.tag][rows]))[:, None] for each in candidates]
+    return _most_telling(candidates, levels, history[target][rows], np.ones((len(rows), 1)))
+
+
+def forecast_inputs(site: Site, history: History, target: str) -> tuple[Channel, ...]:
+    """The tags whose recent moves say most of the target's next, beyond what its own moves say."""
+    unfit = {target, *(tag.invalid_when for tag in site.tags.values())}
+    candidates = [each for each in usable_inputs(site, history) if each.tag not in unfit]
+    span, readings = min(site.cycles(5 * MINUTE), max(1, len(history) // 20)), history[target]
+    rows = _some(~np.isnan(readings[span:] - readings[:-span]))
+    if len(candidates) <= MOST_TELLING or not len(rows):
+        return tuple(candidates)
+
+    def moves(values: Floats) -> Floats:
+        earlier = np.maximum(rows[:, None] - [max(span // 3, 1), span + 1, 4 * span], 0)
+        return np.nan_to_num(values[rows, None] - values[earlier])
+
+    first = [each for each in candidates if site.tags[each.tag].role in DOSING_ROLES][: MOST_TELLING // 2]
+    others = [each for each in candidates if each not in first]
+    said = np.hstack([moves(readings), *(moves(each.scaled(history[each.tag])) for each in first)])
+    blocks = [moves(each.scaled(history[each.tag])) for each in others]
+    coming = readings[rows + span] - readings[rows]
+    return (*first, *_most_telling(others, blocks, coming, said, MOST_TELLING - len(first)))
+
+
+def _some(rows: Mask) -> Ints:
+    return np.flatnonzero(rows)[:: int(rows.sum()) // 20_000 + 1]
+
+
+def _most_telling(
+    candidates: Sequence[Channel],
+    blocks: list[Floats],
+    target: Floats,
+    said: Floats,
+    count: int = MOST_TELLING,
+) -> tuple[Channel, ...]:
+    """Forward selection. Each candidate has a block of features, and `said` has those already in use."""
+    left = np.stack([block / (np.linalg.norm(block, axis=0) + 1e-12) for block in blocks]).astype(np.float32)
+    chosen: list[int] = []
+    for _ in range(count):
+        basis = orth(said).astype(np.float32)
+        left -= basis @ (basis.T @ left)
         # The added term keeps a near copy of a chosen tag from looking useful by its noise.
-        gain = np.square(unexplained @ left) / (np.square(left).sum(axis=0) + 0.01 * len(rows))
+        gram, cross = left.transpose(0, 2, 1) @ left + 0.01 * np.eye(left.shape[2]), target @ left
+        gain = (cross * np.linalg.solve(gram, cross[:, :, None])[:, :, 0]).sum(axis=1)
         gain[chosen] = -1
         chosen.append(int(gain.argmax()))
-        direction = left[:, chosen[-1]] / (np.linalg.norm(left[:, chosen[-1]]) or 1)
-        left = left - np.outer(direction, direction @ left)
+        said = left[chosen[-1]]
     return tuple(candidates[index] for index in chosen)
 
 

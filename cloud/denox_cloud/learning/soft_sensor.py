@@ -23,7 +23,7 @@ from denox_shared.table import History
 
 MOST_EXAMPLES = 15_000
 HALF_LIVES = 3
-"""How many times a row's weight halves from the newest to the oldest, unless a half-life is given."""
+"""How many times a row's weight halves from the newest to the oldest, by default."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,8 @@ def soft_examples(
     """Recent rows count for more, since analysers, fuels and catalysts drift. `half_life` is in seconds."""
     rows = known_rows(tag, good[tag])
     spans = spans_for(site, len(rows))
-    halvings = (
-        (rows[-1] - rows) * site.cycle / half_life if half_life else np.linspace(HALF_LIVES, 0, len(rows))
-    )
+    halvings = np.linspace(HALF_LIVES, 0, len(rows))
+    halvings = (rows[-1] - rows) * site.cycle / half_life if half_life else halvings
     weights = 0.5 ** np.minimum(halvings, 30)
     if len(rows) > MOST_EXAMPLES:
         # Old rows are thinned most, and those that stay count for those that went.
@@ -58,9 +57,9 @@ def soft_examples(
     readings = good[tag][rows, None]
     base = np.full_like(readings, np.average(readings[:, 0], weights=weights))
     window = window or Window(spans=spans, unit=float(readings.std()) or 1.0)
-    lesson = lesson_of(
-        site, inputs, window, _series(inputs, good), rows, (readings - base) / window.unit, (0,)
-    )
+    series = _series(inputs, good)
+    windows = (window.cut(series, part) for part in in_batches(rows))
+    lesson = lesson_of(site, inputs, window, windows, (readings - base) / window.unit, (0,))
     return Examples(inputs, window, rows, replace(lesson, emphasis=weights), base, np.ones_like(base, bool))
 
 
@@ -72,7 +71,7 @@ def fit_soft_sensor(
     half_life: float | None = None,
     start: Start | None = None,
 ) -> SoftSensor | None:
-    """`good` has NaN for each bad reading, as from `Checked.keeping`. None if no tag is fit to be an input."""
+    """`good` has NaN for each bad reading, as from `Checked.keeping`. None if no tag is fit as an input."""
     inputs = soft_inputs(site, good, tag)
     if not inputs:
         return None

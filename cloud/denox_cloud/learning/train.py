@@ -14,7 +14,7 @@ from denox_cloud.learning.contest import Effort, Start
 from denox_cloud.learning.dosing import fit_dosing
 from denox_cloud.learning.forecasting import Trial, fit_forecaster, summarise_errors
 from denox_cloud.learning.identify import identify, without_cross_effects
-from denox_cloud.learning.inputs import as_read, choose_inputs, running
+from denox_cloud.learning.inputs import as_read, choose_inputs, forecast_inputs, running
 from denox_cloud.learning.predictors import DEFAULT_PREDICTORS, check_names
 from denox_cloud.learning.soft_sensor import fit_soft_sensor
 from denox_shared.durations import format_duration
@@ -89,7 +89,7 @@ def train(
         targets, trials = {}, {}
         for tag, (transform, _) in found.items():
             starts = _starts(site, history, start_from, tag)
-            inputs = choose_inputs(site, good, is_running, tag, with_doses=True)
+            inputs = forecast_inputs(site, good, tag)
             trials[tag] = fit_forecaster(
                 site, good, tag, as_read(checked, tag), inputs, next_effort(tag), start=starts.get("reading")
             )

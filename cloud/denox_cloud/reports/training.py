@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from denox_cloud.learning.contest import PREVIOUS
 from denox_cloud.learning.forecasting import Trial
+from denox_cloud.learning.predictors import BASELINES
 from denox_cloud.learning.train import Training
 from denox_cloud.reports.page import BLUE, DARK, Page, local_times, with_unit
 from denox_shared.durations import MINUTE, format_duration
-from denox_shared.model import Model, Response
+from denox_shared.model import Model, Response, SoftSensor
 from denox_shared.site import Site
 
 SHOWN_ROWS = 360
@@ -19,8 +21,9 @@ def describe_response(site: Site, response: Response) -> str:
     unit = site.tags[response.tag].unit or "units"
     dose_unit = site.tags[site.setpoints[response.setpoint].readback].unit or "unit"
     return (
-        f"{pair}: gain {response.gain:.3g} {unit} per {dose_unit}, dead time {response.dead_time_s / MINUTE:.1f} min, "
-        f"lag {response.lag_s / MINUTE:.1f} min; {response.evidence}."
+        f"{pair}: gain {response.gain:.3g} {unit} per {dose_unit}, "
+        f"dead time {response.dead_time_s / MINUTE:.1f} min, lag {response.lag_s / MINUTE:.1f} min; "
+        f"{response.evidence}."
     )
 
 
@@ -30,27 +33,36 @@ def five_minutes_ahead(site: Site, trial: Trial) -> int:
 
 
 def describe_forecaster(site: Site, tag: str, trial: Trial) -> str:
-    at, chosen = five_minutes_ahead(site, trial), trial.winner
+    at = five_minutes_ahead(site, trial)
+    rmse = {name: each[at] for name, each in trial.rmse.items()}
+    kept = "the previous model's " * (trial.winner == PREVIOUS)
     return (
-        f"{tag}: {chosen} forecasts {format_duration(trial.forecaster.horizons[at] * site.cycle)} ahead with RMSE "
-        f"{trial.rmse[chosen][at]:.3g} on unseen rows, against {trial.rmse['persistence'][at]:.3g} for persistence."
+        f"{tag}: {kept}{trial.forecaster.predictor} forecasts "
+        f"{format_duration(trial.forecaster.horizons[at] * site.cycle)} ahead with RMSE "
+        f"{rmse[trial.winner]:.3g} on unseen rows, against "
+        + " and ".join(f"{rmse[name]:.3g} for {name}" for name in BASELINES if name != trial.winner)
+        + "."
     )
+
+
+def describe_soft_sensor(tag: str, sensor: SoftSensor) -> str:
+    if sensor.predictor == "persistence":
+        return f"{tag}: no soft sensor did better than its recent mean, whose RMSE is {sensor.rmse:.3g}."
+    return f"{tag}: without its analyser, {sensor.predictor} estimates it with RMSE {sensor.rmse:.3g}."
 
 
 def next_steps(site: Site, model: Model) -> list[str]:
     if not site.setpoints or not site.limits:
-        return [
-            "This model predicts: use `denox predict`. To control, the site file needs a limit and a setpoint."
-        ]
+        return ["This model predicts: use `denox predict`. To control, it needs a limit and a setpoint."]
     if unable := model.why_it_cannot_control(site):
         return [
             f"This model predicts but does not control: {unable}.",
-            "Run `denox edge step-test`, export its data with `denox edge export`, and train again with that file.",
+            "Run `denox edge step-test`, export its data with `denox edge export`, and train again with that.",
             "Meanwhile `denox replay` gives a range of savings from a stated assumption.",
         ]
     return [
         "See what it would have saved with `denox replay`.",
-        'Run `denox edge check`, then `denox edge run` in advisory mode, before you set mode = "closed-loop".',
+        'Run `denox edge check`, and `denox edge run` in advisory mode, then set mode = "closed-loop".',
     ]
 
 
@@ -81,10 +93,7 @@ def _data(page: Page, site: Site, training: Training) -> None:
         f"Gas and reagent flowed in {training.running_share:.1%} of them."
     )
     page.items(checked.raw.notes)
-    forecasters = [
-        each for t in training.model.targets.values() for each in (t.reading, t.disturbance) if each
-    ]
-    inputs = {channel.tag for forecaster in forecasters for channel in forecaster.inputs}
+    inputs = {channel.tag for each in training.model.learnt for channel in each.inputs}
     rows = [("Tag", "Role", "Good readings", "Dropped", "Model input")]
     for tag, dropped in checked.dropped().items():
         good = 1 - sum(dropped.values()) / origin.rows
@@ -112,8 +121,12 @@ def _forecast(page: Page, site: Site, training: Training, tag: str, trial: Trial
     minutes = np.array(forecaster.horizons) * site.cycle / MINUTE
     page.heading(f"Forecast of {tag}")
     page.text(f"{describe_forecaster(site, tag, trial)} Unseen rows are the last 30 % of the history.")
+    if sensor := training.model.targets[tag].soft_sensor:
+        page.text(describe_soft_sensor(tag, sensor))
+    ranked = sorted(trial.rmse, key=lambda name: trial.rmse[name][at])
+    page.table([("Predictor", "RMSE"), *((name, f"{trial.rmse[name][at]:.4g}") for name in ranked)])
     with page.figure(f"Forecast error of {tag} by horizon") as (axes,):
-        for name in sorted(trial.rmse, key=lambda name: name != trial.winner):
+        for name in dict.fromkeys([trial.winner, *BASELINES]):
             axes.plot(minutes, trial.rmse[name], label=name)
         axes.set(xlabel="Minutes ahead", ylabel=f"RMSE of {with_unit(site, tag)}", ylim=(0, None))
     shown = trial.unseen_rows > trial.unseen_rows[-1] - SHOWN_ROWS

@@ -135,7 +135,7 @@ class Learnt(Part):
     """A predictor's graph, and how to build what it sees."""
 
     predictor: str
-    settings: dict[str, int | float] = {}
+    settings: dict[str, int | float] = Field(default_factory=dict)
     """Those that were tuned or given. The rest had their defaults."""
     inputs: tuple[Channel, ...]
     window: Window

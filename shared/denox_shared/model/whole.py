@@ -128,7 +128,7 @@ class Model(Part):
         return [each.graph for each in self.learnt] + [d.initial for d in self.dosing.values() if d.initial]
 
     def why_it_cannot_control(self, site: Site) -> str | None:
-        """A clause, or None if every setpoint is known to lower some limited emission, and the other way round."""
+        """A clause, or None if each setpoint is known to lower a limited emission, and each is lowered."""
         limited = {limit.tag for limit in site.limits if site.tags[limit.tag].role != "slip"}
         if not site.setpoints or not limited:
             return "the site file has no setpoint" if limited else "the site file has no emission limit"

@@ -1,4 +1,4 @@
-"""XGBoost: alone, stacked with a linear model, and as the initial-dose model."""
+"""XGBoost, as a predictor, as part of a stack, and as the initial-dose model."""
 
 import gzip
 import time
@@ -15,8 +15,10 @@ from denox_cloud.learning.predictors.export import OPSET, GraphBuilder, gridded,
 from denox_cloud.learning.predictors.lesson import Lesson, Settings
 from denox_shared.arrays import Floats
 
-BINS, MOST_ROUNDS, PATIENCE = 64, 200, 12
+BINS, MOST_ROUNDS, PATIENCE = 64, 150, 12
 SETTINGS = {"max_depth": 4, "learning_rate": 0.12, "min_child_weight": 20, "colsample_bytree": 0.5}
+TREES = SETTINGS | {"colsample_bytree": 0.4, "subsample": 0.7, "reg_lambda": 30}
+"""For windows, whose features are many and alike."""
 
 
 class _Deadline(xgb.callback.TrainingCallback):
@@ -28,25 +30,28 @@ class _Deadline(xgb.callback.TrainingCallback):
         return time.monotonic() > self._deadline
 
 
-def boost(
-    features: Floats,
-    target: Floats,
-    fitted: slice,
-    checked: slice,
-    rounds: int = MOST_ROUNDS,
-    weights: Floats | None = None,
-    settings: Settings = SETTINGS,
+def _parameters(settings: Settings) -> dict[str, Any]:
+    return {**settings, "max_bin": BINS, "device": device("xgboost")}
+
+
+def _matrices(features: Floats, weights: Floats, fitted: slice, checked: slice) -> list[xgb.QuantileDMatrix]:
+    training = xgb.QuantileDMatrix(features[fitted], weight=weights[fitted], max_bin=BINS)
+    return [
+        training,
+        xgb.QuantileDMatrix(features[checked], weight=weights[checked], max_bin=BINS, ref=training),
+    ]
+
+
+def _boost(
+    training: xgb.DMatrix,
+    check: xgb.DMatrix,
+    rounds: int,
+    settings: Settings,
     start: xgb.Booster | None = None,
     deadline: float = np.inf,
 ) -> xgb.Booster:
-    """One single-output model, cut at its best round. Multi-output models convert wrongly."""
-    weights = np.ones(len(target)) if weights is None else weights
-    training = xgb.QuantileDMatrix(features[fitted], target[fitted], weight=weights[fitted], max_bin=BINS)
-    check = xgb.QuantileDMatrix(
-        features[checked], target[checked], weight=weights[checked], max_bin=BINS, ref=training
-    )
     booster = xgb.train(
-        {**settings, "max_bin": BINS, "device": device("xgboost")},
+        _parameters(settings),
         training,
         rounds,
         evals=[(check, "check")],
@@ -58,6 +63,24 @@ def boost(
     best.set_attr(best_iteration=None, best_score=None)
     best.set_param({"device": "cpu"})
     return best
+
+
+def boost(
+    features: Floats,
+    target: Floats,
+    fitted: slice,
+    checked: slice,
+    rounds: int = MOST_ROUNDS,
+    weights: Floats | None = None,
+    settings: Settings = SETTINGS,
+) -> xgb.Booster:
+    """One single-output model, cut at its best round. Multi-output models convert wrongly."""
+    training, check = _matrices(
+        features, np.ones(len(target)) if weights is None else weights, fitted, checked
+    )
+    training.set_label(target[fitted])
+    check.set_label(target[checked])
+    return _boost(training, check, rounds, settings)
 
 
 def converted(booster: xgb.Booster) -> ModelProto:
@@ -72,53 +95,56 @@ def fit_trees(
 
 
 class Trees:
-    """A booster for each column of `targets`, on the features that `matrix` makes of the lesson's windows."""
+    """A booster for each column of `targets`, on gridded `features`.
 
-    def __init__(
-        self, lesson: Lesson, matrix: Floats, targets: Floats, defaults: Settings = SETTINGS
-    ) -> None:
-        self._matrix, self._boosters = matrix, []
-        features, starts = gridded(lesson.flat, matrix), _starts(lesson, matrix.shape[1], targets.shape[1])
-        settings = {**defaults, **lesson.settings, "seed": lesson.seed}
-        for target, start in zip(targets.T, starts, strict=True):
-            self._boosters.append(
-                boost(
-                    features,
-                    target,
-                    *lesson.split(),
-                    weights=lesson.weights,
-                    settings=settings,
-                    start=start,
-                    deadline=lesson.deadline,
-                )
-            )
+    Until `finish`, they have not learnt from the lesson's checked examples, so a stack can weigh them there.
+    """
 
-    def __call__(self, flat: Floats) -> Floats:
-        features = gridded(flat, self._matrix)
+    def __init__(self, lesson: Lesson, features: Floats, targets: Floats) -> None:
+        self._lesson, self._features, self._targets = lesson, features, targets
+        self._settings = {**TREES, **lesson.settings, "seed": lesson.seed}
+        matrices, starts = _matrices(features, lesson.weights, *lesson.split()), self._starts()
+        self._boosters = []
+        for turn, (target, start) in enumerate(zip(targets.T, starts, strict=True)):
+            for matrix, part in zip(matrices, lesson.split(), strict=True):
+                matrix.set_label(target[part])
+            deadline = time.monotonic() + (lesson.deadline - time.monotonic()) / (len(starts) - turn)
+            self._boosters.append(_boost(*matrices, MOST_ROUNDS, self._settings, start, deadline))
+
+    def _starts(self) -> list[xgb.Booster | None]:
+        """The earlier graph's boosters. One that retraining has grown long starts afresh, for speed."""
+        count, width = self._targets.shape[1], self._features.shape[1]
+        old = [xgb.Booster(model_file=bytearray(gzip.decompress(s))) for s in states_of(self._lesson.start)]
+        if len(old) != count:
+            return [None] * count
+        return [
+            b if b.num_features() == width and b.num_boosted_rounds() <= MOST_ROUNDS else None for b in old
+        ]
+
+    def finish(self) -> None:
+        """Add a third as many trees again from all the examples, since the newest say most of what comes."""
+        matrix = xgb.QuantileDMatrix(self._features, weight=self._lesson.weights, max_bin=BINS)
+        for index, booster in enumerate(self._boosters):
+            matrix.set_label(self._targets[:, index])
+            rounds = min(booster.num_boosted_rounds(), MOST_ROUNDS) // 3 + 2
+            self._boosters[index] = xgb.train(_parameters(self._settings), matrix, rounds, xgb_model=booster)
+            self._boosters[index].set_param({"device": "cpu"})
+
+    def __call__(self, features: Floats) -> Floats:
         return np.column_stack([booster.inplace_predict(features) for booster in self._boosters])
 
-    def add_to(self, graph: GraphBuilder) -> str:
-        source = graph.gridded(self._matrix)
-        return graph.node("Concat", *(graph.include(source, converted(b)) for b in self._boosters), axis=1)
+    def add_to(self, graph: GraphBuilder, features: str) -> str:
+        return graph.node("Concat", *(graph.include(features, converted(b)) for b in self._boosters), axis=1)
 
     @property
     def states(self) -> list[bytes]:
-        return [gzip.compress(booster.save_raw(), mtime=0) for booster in self._boosters]
-
-
-def _starts(lesson: Lesson, width: int, count: int) -> list[xgb.Booster | None]:
-    """The earlier graph's boosters. One that retraining has grown long starts afresh, to bound its latency."""
-    boosters = [xgb.Booster(model_file=bytearray(gzip.decompress(each))) for each in states_of(lesson.start)]
-    if len(boosters) != count:
-        return [None] * count
-    return [
-        b if b.num_features() == width and b.num_boosted_rounds() <= MOST_ROUNDS else None for b in boosters
-    ]
+        return [gzip.compress(booster.save_raw(), compresslevel=3, mtime=0) for booster in self._boosters]
 
 
 def xgboost(lesson: Lesson) -> bytes:
-    knots, interpolation = lesson.knots()
-    trees = Trees(lesson, lesson.table(), lesson.changes[:, knots])
-    graph, few = GraphBuilder(lesson.windows.shape[1:]), lesson[sample(len(lesson))]
-    onnx = graph.finish(graph.times(trees.add_to(graph), interpolation), trees.states)
-    return matching(onnx, few.windows, trees(few.flat) @ interpolation)
+    (knots, interpolation), matrix, few = lesson.knots(), lesson.table(), sample(len(lesson))
+    features, graph = gridded(lesson.flat, matrix), GraphBuilder(lesson.windows.shape[1:])
+    trees = Trees(lesson, features, lesson.changes[:, knots])
+    trees.finish()
+    onnx = graph.finish(graph.times(trees.add_to(graph, graph.gridded(matrix)), interpolation), trees.states)
+    return matching(onnx, lesson.windows[few], trees(features[few]) @ interpolation)

@@ -31,9 +31,9 @@ class GraphBuilder:
         self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))  # type: ignore[arg-type]
         return name
 
-    def constant(self, values: np.ndarray, kind: type = np.float32) -> str:
+    def constant(self, values: Floats) -> str:
         name = f"constant{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(values.astype(kind), name))
+        self._constants.append(numpy_helper.from_array(values.astype(np.float32), name))
         return name
 
     def times(self, source: str, matrix: Floats) -> str:
@@ -41,6 +41,9 @@ class GraphBuilder:
 
     def plus(self, source: str, vector: Floats) -> str:
         return self.node("Add", source, self.constant(vector))
+
+    def clipped(self, source: str, reach: float) -> str:
+        return self.node("Clip", source, self.constant(np.array(-reach)), self.constant(np.array(reach)))
 
     def gridded(self, matrix: Floats) -> str:
         """The graph's twin of `gridded`."""

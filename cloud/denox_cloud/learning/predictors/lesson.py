@@ -1,6 +1,7 @@
 """What a predictor learns from."""
 
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -56,6 +57,10 @@ class Lesson:
         return self.horizons == (0,)
 
     @property
+    def overdue(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    @property
     def flat(self) -> Floats:
         return self.windows.reshape(len(self), -1)
 
@@ -69,6 +74,13 @@ class Lesson:
         return np.ones(len(self)) if self.emphasis is None else self.emphasis / self.emphasis.mean()
 
     @cached_property
+    def calm(self) -> Floats:
+        """A weight with a mean of one, less where the target was restless, since errors are larger there."""
+        restless = np.abs(np.diff(self.windows[:, -20:, 0])).mean(axis=1)
+        calm = 1 / (1 + restless / (restless.mean() or 1))
+        return calm / calm.mean()
+
+    @cached_property
     def importance(self) -> Floats:
         """Of each horizon, with a sum of one: greatest at the focus, and less the further off by ratio."""
         horizons = np.maximum(self.horizons, 1)
@@ -78,7 +90,7 @@ class Lesson:
 
     @cached_property
     def error_weights(self) -> Floats:
-        """On each horizon's squared error. Near horizons have small errors, and would otherwise have no say."""
+        """On each horizon's squared error. Near ones have small errors, and would otherwise have no say."""
         return self.importance / (np.square(self.changes).mean(axis=0) + 1e-6)
 
     def loss(self, outputs: Floats) -> float:
