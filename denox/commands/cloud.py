@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from denox.commands import Commands, Result, add_command, add_group
 
@@ -41,9 +42,10 @@ def register(commands: Commands) -> None:
 
 def _register_others(group: Commands) -> None:
     # These files import `add_homed` from this one.
-    from denox.commands import cloud_data
+    from denox.commands import cloud_data, cloud_models
 
     cloud_data.register(group)
+    cloud_models.register(group)
 
 
 def add_homed(
@@ -64,7 +66,7 @@ def home_of(arguments: Namespace) -> "Home":
 
 def up(arguments: Namespace) -> Result:
     """Run every service until stopped, making the home if need be."""
-    from denox_cloud.running.service import start_logging, stop_signal
+    from denox_cloud.running.service import alive, start_logging, stop_signal
     from denox_cloud.running.supervisor import running
 
     start_logging("up")
@@ -75,7 +77,9 @@ def up(arguments: Namespace) -> Result:
         print(
             f"{_summary(home)}\nThe cloud is up: {names}. Stop it with Ctrl-C.", file=sys.stderr, flush=True
         )
-        stopping.wait()
+        while not stopping.wait(1):
+            if all(child.healthy for child in children):
+                alive()
     return Result("Stopped.", {"home": str(home.folder)})
 
 
@@ -91,6 +95,7 @@ def enrol(arguments: Namespace) -> Result:
 
     from denox_cloud.running import enrolment
     from denox_shared.site import load_site
+    from denox_shared.site.cloud import LOOPBACK
 
     site, home, beside = load_site(arguments.site), home_of(arguments), arguments.site.absolute().parent
     out = (arguments.out or beside).absolute()
@@ -101,6 +106,10 @@ def enrol(arguments: Namespace) -> Result:
         for key, value in enrolment.enrol(home, site, out, arguments.replace).items()
     }
     lines = [f"# {site.name} is enrolled. Add this to its site file, and take the files that it names along."]
+    if urlsplit(home.public_url).hostname in LOOPBACK:
+        lines.append(
+            "# This url works only on this machine. The cloud's --listen and --host open it to others."
+        )
     if home.settings.broker:
         lines.append("# Mosquitto takes the password up on SIGHUP.")
     return Result("\n".join(["", *lines, tomlkit.dumps({"cloud": table}).strip()]), {"cloud": table})

@@ -1,5 +1,6 @@
 """`denox demo`."""
 
+import signal
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +15,8 @@ def register(commands: Commands) -> None:
 
 def demo(arguments: Namespace) -> Result:
     """Run the whole loop on a simulated plant, and compare it with PID control."""
-    from denox_cloud.demo.story import run_demo
+    from denox_cloud.demo.report import happenings
+    from denox_cloud.demo.story import REPORT, run_demo
     from denox_cloud.reports.comparison import as_text, score_rows
     from denox_shared.errors import BadInput
 
@@ -22,11 +24,19 @@ def demo(arguments: Namespace) -> Result:
         arguments.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInput(f"--out: cannot make the folder {arguments.out}: {error.strerror}") from None
-    outcome = run_demo(arguments.out)
-    lines = [as_text(score_rows(outcome.site, outcome.scores)), f"All simulated. Report: {outcome.report}"]
+    # Being told to stop must also stop the cloud's processes, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    outcome, report = run_demo(arguments.out), arguments.out / REPORT
+    table = as_text(score_rows(outcome.plant.site, outcome.scores))
     data = {
         "cycles": outcome.cycles,
+        "cycles_stored": outcome.cycles_stored,
+        "models_activated": outcome.models_activated,
         "controllers": {name: asdict(score) for name, score in outcome.scores.items()},
-        "report": str(outcome.report),
+        "runs": outcome.runs,
+        "report": str(report),
     }
-    return Result("\n".join(lines), data)
+    return Result(
+        "\n".join(["", *happenings(outcome), "", table, "", f"All simulated. Report: {report}"]), data
+    )

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from denox_edge import systemd
 from denox_edge.agent import Agent, Observer, Stepper
+from denox_edge.control.controller import Controller
 from denox_edge.links.plant import PlantLink, address_problems
 from denox_edge.lock import sole_use
 from denox_edge.logs import json_logs
 from denox_edge.outbox import Outbox
+from denox_edge.updates.updater import Updater
+from denox_edge.uplink import Uplink
 from denox_shared.errors import BadInput
 from denox_shared.site import Site
 
@@ -29,6 +32,8 @@ def open_agent(
     with ExitStack() as stack:
         stack.enter_context(sole_use(state))
         link = PlantLink(site, state)
+        # It closes after the outbox, so that the last cycles are on disk for it to send.
+        uplink = stack.enter_context(closing(Uplink(site, state))) if site.cloud else None
         outbox = stack.enter_context(closing(Outbox(site, state)))
         if outbox.snapshot is not None and hasattr(controller, "restore"):
             try:
@@ -37,6 +42,10 @@ def open_agent(
                 raise
             except (LookupError, TypeError, ValueError) as error:
                 log.error("The saved averages are damaged, so they start afresh: %r.", error)
+        if uplink:
+            if site.cloud and site.cloud.model_key and isinstance(controller, Controller):
+                controller = stack.enter_context(Updater(controller, state, uplink, outbox.note)).succession
+            uplink.start()
         agent = Agent(site, controller, link, [outbox, *observers])
         outbox.note("start", site.mode, f"The agent started for {site.name}.")
         if site.gateway.metrics_port is not None:

@@ -1,36 +1,109 @@
-"""The real agent against a simulated DCS, over OPC UA on loopback and in lockstep."""
+"""The real agent against a simulated DCS, over OPC UA on loopback, with the real cloud behind it.
+
+The plant runs in lockstep with the agent, and stands still while the cloud works. So a slow machine takes
+longer, and gets the same result.
+"""
 
 import asyncio
-import socket
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import tomlkit
+from tqdm import tqdm
 
-from denox_edge.agent import Observer
+from denox_cloud.retraining.runs import State, list_runs
+from denox_cloud.rollout.actions import overview
+from denox_cloud.running.enrolment import enrol
+from denox_cloud.running.home import Home, free_port
+from denox_cloud.store import count_cycles
+from denox_edge.agent import Agent
 from denox_edge.control.controller import Controller
+from denox_edge.cycle import Cycle
 from denox_edge.service import open_agent
+from denox_edge.updates.succession import Succession
+from denox_shared.errors import Failed
 from denox_shared.model import Model
+from denox_shared.releases import Stage
 from denox_shared.site import Site, parse_site
 from denox_simulator.faces.opcua import OpcUaFace, with_opcua
 from denox_simulator.faces.serve import Served
 from denox_simulator.unit import Unit
 
-
-def wired(table: dict[str, Any]) -> Site:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        url = f"opc.tcp://127.0.0.1:{probe.getsockname()[1]}"
-    return parse_site(tomlkit.dumps(with_opcua(table, url)))
+PATIENCE = 600.0
 
 
-async def control(unit: Unit, model: Model, state: Path, observer: Observer) -> int:
-    """Run to the plant's end. Returns the agent's cycles."""
-    site = wired(unit.plant.site_table)
+class Watch:
+    """An observer that notes the plant's time whenever another model takes the loop."""
+
+    def __init__(self, agent: Agent) -> None:
+        assert isinstance(agent.controller, Succession)
+        self.succession, self._model = agent.controller, agent.controller.controller.model
+        self.swaps: list[Cycle] = []
+        self.cycle_ended = asyncio.Event()
+
+    def __call__(self, cycle: Cycle) -> None:
+        if self.succession.controller.model is not self._model:
+            self._model = self.succession.controller.model
+            self.swaps.append(cycle)
+        self.cycle_ended.set()
+
+
+async def control(unit: Unit, model: Model, home: Home, folder: Path) -> tuple[int, list[Cycle]]:
+    """Run to the plant's end. Returns the number of the agent's cycles, and those in which a model took over."""
+    site = _wired(unit, home, folder)
     async with Served(unit, [OpcUaFace(site)], operator=True) as served:
-        with open_agent(site, Controller(site, model), state, [observer]) as agent:
-            running, plant = asyncio.create_task(agent.run()), asyncio.create_task(served.run())
-            await asyncio.wait([running, plant], return_when=asyncio.FIRST_COMPLETED)
-            plant.cancel()
-            agent.stop()
-            await running
-    return agent.cycles
+        with open_agent(site, Controller(site, model), folder / "gateway") as agent:
+            agent.observers.append(watch := Watch(agent))
+            tasks = [asyncio.create_task(each) for each in (agent.run(), _drive(served, agent, watch, home))]
+            try:
+                ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                tasks[1].cancel()
+                agent.stop()
+                await tasks[0]
+            for task in ended:
+                task.result()
+    return agent.cycles, watch.swaps
+
+
+def _wired(unit: Unit, home: Home, folder: Path) -> Site:
+    cloud = {key: str(value) for key, value in enrol(home, unit.site, folder).items()}
+    table = with_opcua(unit.plant.site_table, f"opc.tcp://127.0.0.1:{free_port()}")
+    return parse_site(tomlkit.dumps(table | {"cloud": cloud}))
+
+
+async def _drive(served: Served, agent: Agent, watch: Watch, home: Home) -> None:
+    rig, name = served.rig, served.rig.site.name
+    assert isinstance(rig, Unit)
+    with tqdm(total=rig.plant.minutes, unit="cycle", leave=False, disable=None) as bar:
+        while not rig.finished:
+            bar.set_description("Controlling", refresh=False)
+            await watch.cycle_ended.wait()
+            watch.cycle_ended.clear()
+            watch.succession.caught_up(PATIENCE)
+            if (now := rig.time.timestamp()) % home.settings.retraining.review_every == 0:
+                bar.set_description("The cloud reviews the day")
+                await _until(lambda: _settled(home, name, now), "finish its review")
+            await served.step()
+            bar.update()
+    await _until(lambda: count_cycles(home.db, name) >= agent.cycles, "store every cycle")
+
+
+def _settled(home: Home, name: str, now: float) -> bool:
+    """The review of `now` is over, and so are any run and any delivery that came of it."""
+    if overview(home.db, name)["reviewed_until"] != now:
+        return False
+    if any(run["status"] in (State.QUEUED, State.RUNNING) for run in list_runs(home.db, name)):
+        return False
+    return all(
+        each["stage"] not in (Stage.SENT, Stage.FETCHING) for each in overview(home.db, name)["releases"]
+    )
+
+
+async def _until(condition: Callable[[], bool], what: str) -> None:
+    give_up = time.monotonic() + PATIENCE
+    while not await asyncio.to_thread(condition):
+        if time.monotonic() > give_up:
+            raise Failed(f"the cloud did not {what}; see cloud.log")
+        await asyncio.sleep(0.2)

@@ -1,56 +1,86 @@
 """The demo from start to end."""
 
 import asyncio
+import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tomlkit
-from tqdm import tqdm
 
+from denox_cloud.demo import scenario
 from denox_cloud.demo.loop import control
+from denox_cloud.demo.report import Outcome, demo_report
 from denox_cloud.learning.train import train
-from denox_cloud.reports.comparison import add_comparison
-from denox_cloud.reports.page import Page
 from denox_cloud.reports.training import training_report
+from denox_cloud.retraining.runs import list_runs
+from denox_cloud.rollout.actions import overview
+from denox_cloud.running.home import Home, make_home
+from denox_cloud.running.settings import FROM_ENVIRONMENT
+from denox_cloud.running.supervisor import running
+from denox_cloud.store import count_cycles
 from denox_shared.files import replacing
 from denox_shared.history import write_history
-from denox_shared.model import save_model
-from denox_shared.site import Site
+from denox_shared.model import Model, save_model
 from denox_simulator.baselines import best_pid, run_pid
-from denox_simulator.plants import make_plant
-from denox_simulator.scoring import Score, score
+from denox_simulator.plants import Plant
+from denox_simulator.scoring import score
 from denox_simulator.unit import Unit
 
-KIND, HISTORY_DAYS, DAYS = "glass", 21, 3
-
-
-@dataclass(frozen=True)
-class Outcome:
-    site: Site
-    cycles: int
-    scores: dict[str, Score]
-    report: Path
+REPORT = "report.html"
+PREDICTORS = ["ridge"]
+"""The quickest that is good, since the demo trains twice."""
 
 
 def run_demo(out: Path) -> Outcome:
-    past, plant = make_plant(KIND, HISTORY_DAYS, seed=0), make_plant(KIND, DAYS, seed=1)
+    plant = scenario.present()
     site, unit = plant.site, Unit(plant)
-    print(f"Training on {HISTORY_DAYS} days of simulated history.", file=sys.stderr)
-    history = Unit(past).record()
-    training = train(site, history, ["ridge"], progress=True)
-    with TemporaryDirectory() as state, tqdm(total=plant.minutes, leave=False, disable=None) as bar:
-        cycles = asyncio.run(control(unit, training.model, Path(state), lambda _: bar.update()))
+    _say(scenario.DESCRIPTION)
+    _say("1/3 Simulating the history, and training on it.")
+    model = _first_model(scenario.past(), out)
+    _say("2/3 Starting the cloud, and running the agent against the DCS over OPC UA.")
+    with (
+        TemporaryDirectory(prefix="denox-demo-") as scratch,
+        _cloud(Path(scratch), out / "cloud.log") as home,
+    ):
+        cycles, swaps = asyncio.run(control(unit, model, home, Path(scratch)))
+        stored, runs = count_cycles(home.db, site.name), list_runs(home.db, site.name)
+        releases = overview(home.db, site.name)["releases"]
+    _say("3/3 Tuning a PID on the same weather, and writing the report.")
     traces = {"denox": unit.trace(), "tuned_pid": run_pid(plant, best_pid(plant)), "as_found": run_pid(plant)}
     scores = {name: score(site, trace) for name, trace in traces.items()}
+    outcome = Outcome(plant, traces, scores, cycles, stored, swaps, runs, releases)
+    demo_report(outcome).write(out / REPORT)
+    return outcome
 
-    page = Page("denox on a simulated glass furnace")
-    add_comparison(page, site, traces, scores)
-    page.write(out / "report.html")
-    training_report(site, training).write(out / "model-report.html")
-    save_model(training.model, out / "model.denox")
+
+def _first_model(plant: Plant, out: Path) -> Model:
+    """Its files stay, so that the other commands can be tried on them."""
+    history = Unit(plant).record()
+    training = train(plant.site, history, PREDICTORS, progress=sys.stderr.isatty())
     write_history(history, out / "history.csv")
     with replacing(out / "site.toml") as scratch:
         scratch.write_text(tomlkit.dumps(plant.site_table), encoding="utf-8")
-    return Outcome(site, cycles, scores, out / "report.html")
+    save_model(training.model, out / "model.denox")
+    training_report(plant.site, training).write(out / "model-report.html")
+    return training.model
+
+
+@contextmanager
+def _cloud(scratch: Path, log: Path) -> Iterator[Home]:
+    """On the embedded defaults, even where the environment names a real cloud."""
+    with ExitStack() as stack:
+        real = {name: os.environ.pop(name) for name in FROM_ENVIRONMENT.values() if name in os.environ}
+        stack.callback(os.environ.update, real)
+        retraining = {"review_every": "1d", "look_every": "200ms", "predictors": PREDICTORS}
+        home = make_home(scratch / "cloud", port=0, retraining=retraining)
+        stack.callback(home.db.dispose)
+        log.unlink(missing_ok=True)
+        stack.enter_context(running(home, log_file=log))
+        yield home
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from denox_cloud.rollout.signing import public_text, signing_key
 from denox_cloud.running import access
 from denox_cloud.running.home import Home, changing
 from denox_cloud.running.private import write_private
@@ -29,7 +30,8 @@ def enrol(home: Home, site: Site, out: Path, replace: bool = False) -> dict[str,
         write_private(password, access.set_password(home.broker_files, key))
     add_event(home.db, site.name, "enrolled", key, "The gateway was given a new password.")
     trust = {"ca": ca} if home.public_url.startswith("mqtts") else {}
-    return {"url": home.public_url, **trust, "username": key, "password_file": password}
+    login = {"username": key, "password_file": password}
+    return {"url": home.public_url, **trust, **login, "model_key": public_text(signing_key(home))}
 
 
 def revoke(home: Home, name: str) -> None:

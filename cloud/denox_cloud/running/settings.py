@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, field_validator
 
+from denox_cloud.retraining.policy import Policy
 from denox_cloud.store.database import parse_url
 from denox_shared.durations import DAY
 from denox_shared.site.cloud import Cloud
@@ -37,6 +38,7 @@ class Settings(Section):
     """Cycles and decisions older than this are deleted. Hourly rollups and events stay."""
     compress_after: Annotated[Duration, Field(ge=7 * DAY)] = 30 * DAY
     """Keep it above the longest outage that a gateway's outbox can bridge."""
+    retraining: Policy = Policy()
 
     @field_validator("database")
     @classmethod

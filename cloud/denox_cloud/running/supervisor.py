@@ -23,6 +23,7 @@ from denox_shared.errors import BadInput, Failed
 log = logging.getLogger(__name__)
 
 START_PATIENCE, STOP_PATIENCE = 120.0, 15.0
+LONGEST_SILENCE = 60.0
 FIRST_RETRY, LONGEST_RETRY = 0.5, 30.0
 
 
@@ -38,6 +39,8 @@ class Service:
 SERVICES = [
     Service("broker", lambda settings: 0 if settings.broker else 1, reports=True),
     Service("ingest", lambda settings: settings.ingest_processes, reports=True),
+    Service("worker", lambda settings: min(settings.retraining.workers, 1), reports=True),
+    Service("rollout", reports=True),
 ]
 
 
@@ -73,6 +76,12 @@ class Child:
         while self.service.reports and not self._alive.exists():
             if self._ended.wait(0.05) or time.monotonic() > give_up:
                 raise Failed(f"the {self.service.name} service did not start; its log says why")
+
+    @property
+    def healthy(self) -> bool:
+        if not self.service.reports:
+            return self.process is not None and self.process.poll() is None
+        return time.time() - self._alive.stat().st_mtime < LONGEST_SILENCE
 
     def stop(self) -> None:
         self._stopping.set()

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from denox_shared.durations import DAY, HOUR
 from denox_shared.site.mqtt import Broker
 from denox_shared.site.section import Duration
 
@@ -20,6 +21,12 @@ class Cloud(Broker):
     """How often to look for new cycles. A longer time makes fewer and larger batches."""
     resend_after: Annotated[Duration, Field(gt=0, le=3600)] = 5.0
     """The first wait for an acknowledgement. It doubles with each try, up to 16 times this."""
+    model_key: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]{43}=$")] | None = None
+    """The public key that the cloud's models must be signed with. Without it, no model is taken."""
+    shadow: Annotated[Duration, Field(le=30 * DAY)] = 2 * HOUR
+    """For how long a new model's live error is compared with the old one's before it takes over."""
+    probation: Annotated[Duration, Field(le=90 * DAY)] = DAY
+    """For how long after that the old model runs on beside it, ready to take over again."""
 
     @model_validator(mode="after")
     def _encrypted(self) -> Self:

@@ -1,0 +1,72 @@
+"""A second controller that follows the first and writes nothing: a new model in shadow, or the old one after."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+from denox_edge.control.controller import Controller
+from denox_edge.control.decision import DcsState, Decision, Mode
+from denox_edge.updates.scoreboard import Scoreboard
+from denox_shared.model import Model
+from denox_shared.site import Site
+
+SETTLING_CYCLES = 64
+"""A controller that has just started has not yet filled its window, so these cycles are not scored."""
+FEWEST_CYCLES = 60
+MOST_CYCLES_UNFIT = 90
+"""For how long the new model may offer less than the old. It outlasts a warm-up."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """About the new model."""
+
+    passed: bool
+    reason: str
+    """A clause."""
+
+
+class Trial:
+    def __init__(self, site: Site, model: Model, *, shadow: bool, forced: bool = False) -> None:
+        """`model` is the one that follows: the new one in `shadow`, and otherwise the old one."""
+        assert site.cloud
+        self._site, self._model, self.shadow, self.forced = site, model, shadow, forced
+        length = max(site.cycles(site.cloud.shadow), FEWEST_CYCLES)
+        self._lasts = 0 if shadow else site.cycles(site.cloud.probation)
+        self._scores = Scoreboard(site, length)
+        self._cycles = self._unfit_for = 0
+        self.finding: Finding | None = None
+        """A failure stays. A pass holds only for the cycle just followed."""
+
+    @cached_property
+    def follower(self) -> Controller:
+        return Controller(self._site, self._model)
+
+    def follow(
+        self, time: datetime, readings: Mapping[str, float | None], dcs: DcsState | None, led: Decision
+    ) -> None:
+        if self.finding and not self.finding.passed:
+            return
+        try:
+            # With the switch off, it plans from the real working value and never believes that it wrote.
+            followed = self.follower.step(time, readings, dcs and replace(dcs, enable=False))
+            self.finding = self._judge(readings, *((led, followed) if self.shadow else (followed, led)))
+        except Exception as error:
+            self.finding = Finding(not self.shadow, f"the model in shadow failed with {error!r}")
+
+    def _judge(self, readings: Mapping[str, float | None], old: Decision, new: Decision) -> Finding | None:
+        self._cycles += 1
+        unfit = (old.advice and not new.advice) or old.forecasts.keys() - new.forecasts.keys()
+        self._unfit_for = self._unfit_for + 1 if unfit else 0
+        if self._unfit_for > (MOST_CYCLES_UNFIT if self.shadow else 0):
+            return Finding(False, f"it stops short where the other model goes on ({new.reason.rstrip('.')})")
+        fit = not unfit and new.mode is not Mode.WARMING_UP
+        if self.forced:
+            return Finding(True, "a person chose it") if fit else None
+        if self._cycles > SETTLING_CYCLES:
+            self._scores.add(readings, old, new)
+        if self._scores.worse:
+            return Finding(False, self._scores.figures)
+        done = fit and self._scores.full and self._cycles >= self._lasts
+        return Finding(True, self._scores.figures) if done else None
