@@ -13,6 +13,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--start-from", type=Path, metavar="MODEL", help="a model with the same tags to start from"
     )
+    parser.add_argument("--screen", metavar="NAME", help="choose the inputs by a screening of denox analyse")
+    parser.add_argument("--keep", type=int, default=6, help="how many process tags it keeps (6)")
     parser = add_command(commands, "predict", predict, "history", "site", "model")
     parser.add_argument("--horizon", default="5min", help="how far ahead, or 0 for the soft sensor (5min)")
     parser.add_argument("--out", required=True, type=Path, help="the CSV file to write")
@@ -53,6 +55,8 @@ def train(arguments: Namespace) -> Result:
         insist=bool(arguments.predictor),
         budget=budget,
         tuner=arguments.tuner,
+        screen=arguments.screen,
+        screen_keeps=arguments.keep,
     )
     model = training.model
     report.training_report(site, training).write(report_path)

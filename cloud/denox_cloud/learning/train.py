@@ -10,9 +10,11 @@ from importlib.metadata import version
 import numpy as np
 from tqdm import tqdm
 
+from denox_cloud.analysis.screening import KEPT, screened
 from denox_cloud.learning.contest import Effort, Start
 from denox_cloud.learning.dosing import fit_dosing
-from denox_cloud.learning.forecasting import Trial, fit_forecaster, summarise_errors
+from denox_cloud.learning.error_sizes import summarise_errors
+from denox_cloud.learning.forecasting import Trial, fit_forecaster
 from denox_cloud.learning.identify import identify, without_cross_effects
 from denox_cloud.learning.inputs import as_read, choose_inputs, forecast_inputs, running
 from denox_cloud.learning.predictors import DEFAULT_PREDICTORS, check_names
@@ -48,11 +50,14 @@ def train(
     insist: bool = False,
     budget: float = 0.0,
     tuner: str = "bayes",
+    screen: str | None = None,
+    screen_keeps: int = KEPT,
 ) -> Training:
     """With `keep`, only forecasters are learnt: that model's responses, analyser habits and dose caps stay.
 
     With `start_from`, a model of this site or of one with the same tags and cycle, trees and networks start
     from its weights, and its own forecasters compete. `insist`, `budget` and `tuner` are as in `Effort`.
+    `screen` names a screening, which narrows each target's inputs.
     """
     if not site.targets:
         raise BadInput('the site file has nothing to predict; give a tag role = "emission"')
@@ -89,9 +94,10 @@ def train(
         targets, trials = {}, {}
         for tag, (transform, _) in found.items():
             starts = _starts(site, history, start_from, tag)
-            inputs = forecast_inputs(site, good, tag)
+            shown = screened(site, good, tag, screen, screen_keeps)
+            inputs = forecast_inputs(site, shown, tag)
             trials[tag] = fit_forecaster(
-                site, good, tag, as_read(checked, tag), inputs, next_effort(tag), start=starts.get("reading")
+                site, shown, tag, as_read(checked, tag), inputs, next_effort(tag), start=starts.get("reading")
             )
             responses = tuple(each for each in all_responses if each.tag == tag)
             disturbance = None
@@ -99,10 +105,10 @@ def train(
                 own = transform.forward(good[tag]) - effect_of_doses(site, good, responses)
                 # A unit that never dosed still gets a model, with which a step test can be run.
                 own = np.where(is_running, own, np.nan) if is_running.mean() > 0.1 else own
-                inputs = choose_inputs(site, good, is_running, tag, with_doses=False)
+                inputs = choose_inputs(site, shown, is_running, tag, with_doses=False)
                 undosed = next_effort(f"{tag} undosed")
                 disturbance = fit_forecaster(
-                    site, good, tag, own, inputs, undosed, True, starts.get("disturbance")
+                    site, shown, tag, own, inputs, undosed, True, starts.get("disturbance")
                 )
             soft = next_effort(f"{tag} soft sensor")
             targets[tag] = Target(
@@ -110,8 +116,8 @@ def train(
                 transform=transform,
                 responses=responses,
                 disturbance=disturbance and disturbance.forecaster,
-                errors=disturbance and summarise_errors(site, disturbance),
-                soft_sensor=fit_soft_sensor(site, good, tag, soft, start=starts.get("soft_sensor")),
+                errors=disturbance and summarise_errors(site, good, tag, own, transform, disturbance),
+                soft_sensor=fit_soft_sensor(site, shown, tag, soft, start=starts.get("soft_sensor")),
             )
         dosing = {}
         for name in site.setpoints:

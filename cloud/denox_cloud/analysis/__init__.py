@@ -1,0 +1,1 @@
+"""Offline analysis of a history: preparation, lags and the screening of inputs."""
