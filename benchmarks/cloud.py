@@ -1,4 +1,4 @@
-"""How fast the cloud stores and reads: python -m benchmarks.cloud [ingest] [fleet] [year]
+"""How fast the cloud stores and reads: python -m benchmarks.cloud [ingest] [fleet] [year] [backlog]
 
 Simulated gateways send over TLS to a real Mosquitto, one ingest process and a real TimescaleDB, all on this
 machine. Their batches are encoded beforehand, and each carries a decision for every cycle.
@@ -22,23 +22,29 @@ import psycopg
 from denox_cloud import store
 from denox_cloud.running.settings import FROM_ENVIRONMENT
 from denox_cloud.store.columns import RowDumper
+from denox_edge.control.controller import Controller
 from denox_edge.parcels import WINDOW
-from denox_edge.uplink import LARGEST_BATCH, cloud_connection
+from denox_edge.uplink import LARGEST_BATCH, Uplink, cloud_connection
 from denox_shared.durations import DAY
 from denox_shared.messages import BATCH, encode, up_topic
 from denox_shared.table import History
+from denox_simulator.plants import make_plant
+from denox_simulator.unit import Unit
 from tests.support.cloud import (
     START,
     batch_of,
     broker_of,
     enrolled,
+    fill_outbox,
     home_for,
     make_site,
     service,
     until,
     values_of,
+    waiting,
 )
 from tests.support.timescale import timescale_server
+from tests.support.trained import trained
 
 YEAR = 365 * 1440
 
@@ -115,6 +121,7 @@ def stream(senders, window, watch=lambda left: None):
 def bare_copy(url, columns, key, types, rows):
     """Seconds for one binary COPY into a hypertable with a primary key."""
     with psycopg.connect(url) as connection:
+        connection.execute("CREATE EXTENSION IF NOT EXISTS timescaledb")
         connection.execute(f"CREATE TABLE bare ({columns}, PRIMARY KEY ({key}))")
         connection.execute(
             "SELECT create_hypertable('bare', by_range('time'), create_default_indexes => false)"
@@ -212,6 +219,36 @@ def year(server, tags, _options):
     return figures
 
 
+def backlog(server, _tags, _options):
+    """The controller's step, alone and in a process whose uplink is sending a week's backlog."""
+    plant = make_plant("cement", 7, seed=5)
+    history, controller = Unit(plant).record(), Controller(plant.site, trained("cement"))
+    rows = iter(range(len(history)))
+
+    def step():
+        row, began = next(rows), time.perf_counter()
+        controller.step(datetime.fromtimestamp(history.times[row], UTC), history.reading(row))
+        spent = time.perf_counter() - began
+        time.sleep(0.02)
+        return 1000 * spent
+
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        home = home_for(folder / "home", "mosquitto", database=server.new_database())
+        site, state = enrolled(home, plant.site, folder, resend_after="5s"), folder / "state"
+        fill_outbox(site, state, range(7 * 1440), **decision(41.0))
+        alone, beside = [step() for _ in range(300)][150:], []
+        with broker_of(home), service(home, "ingest"), Uplink(site, state):
+            began = time.perf_counter()
+            while waiting(state):
+                beside.append(step())
+            seconds = time.perf_counter() - began
+    return {"week_sent_s": round(seconds, 1)} | {
+        f"step_{name}_median_and_max_ms": np.percentile(steps, [50, 100]).round(1).tolist()
+        for name, steps in (("alone", alone), ("beside", beside))
+    }
+
+
 def timed(work, *arguments):
     began = time.perf_counter()
     result = work(*arguments)
@@ -219,7 +256,7 @@ def timed(work, *arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (ingest, fleet, year)}
+    parts = {part.__name__: part for part in (ingest, fleet, year, backlog)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (all)")
     parser.add_argument("--tags", type=int, default=30)

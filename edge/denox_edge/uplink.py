@@ -188,7 +188,7 @@ class Uplink:
     def _received(self, message: MQTTMessage) -> None:
         subject = message.topic.removeprefix(down_topic(self._key, ""))
         if handler := self._handlers.get(subject) or self._handlers.get(subject.partition("/")[0]):
-            handler(subject, message.payload)
+            handler(subject, bytes(message.payload))
 
     def _acknowledged(self, _subject: str, payload: bytes) -> None:
         ack = Ack.model_validate_json(payload)

@@ -65,7 +65,7 @@ def key_in(topic: str) -> str:
 
 def announcement(site: Site) -> dict[str, Any]:
     """The site file without addresses, paths or logins. `Site.model_validate` reads it back."""
-    return site.model_dump(mode="json", exclude=_UNANNOUNCED, exclude_defaults=True)  # type: ignore[arg-type]
+    return site.model_dump(mode="json", exclude=_UNANNOUNCED, exclude_defaults=True)
 
 
 class Event(NamedTuple):

@@ -33,12 +33,16 @@ def test_poison_is_set_aside_whole_and_what_follows_is_stored(db):
 
 
 @pytest.mark.parametrize("database_url", ["timescale"], indirect=True)
-@pytest.mark.parametrize("decision", [{"mode": "a\0b"}, {"mode": "ready", "advice": float("nan")}])
-def test_a_batch_that_the_database_refuses_spares_the_others_in_its_commit(db, decision):
-    bad = encode(replace(batch_of(KILN, [1]), decisions=[decision]))
+def test_a_batch_that_the_database_refuses_spares_the_others_in_its_commit(db):
+    bad = encode(replace(batch_of(KILN, [1]), decisions=[{"mode": "a\0b"}]))
     assert not any(refusals(db, "kiln", encode(batch_of(KILN, [0])), bad, encode(batch_of(KILN, [2]))))
     assert store.count_cycles(db, "kiln") == 2
     assert [row.cause[:23] for row in aside.list_aside(db)] == ["the database refuses it"]
+
+
+def test_a_nan_in_a_decision_costs_no_readings(db):
+    refusals(db, "kiln", encode(replace(batch_of(KILN, [1]), decisions=[{"advice": float("nan")}])))
+    assert (store.count_cycles(db, "kiln"), store.latest_decision(db, "kiln")["advice"]) == (1, None)
 
 
 def test_what_cannot_be_kept_is_refused_so_that_the_gateway_keeps_it(db, monkeypatch):

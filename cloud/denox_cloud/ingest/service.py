@@ -37,7 +37,7 @@ class Inbox:
         self._filled = threading.Condition()
 
     def put(self, received: MQTTMessage) -> None:
-        message = Message(key_in(received.topic), received.payload)
+        message = Message(key_in(received.topic), bytes(received.payload))
         with self._filled:
             if message not in self._waiting and self._bytes + _size(message) <= MOST_BYTES_WAITING:
                 self._waiting[message] = None

@@ -1,7 +1,6 @@
 """One zip file that holds the home's settings and keys, and every table."""
 
 import json
-import shutil
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -38,7 +37,7 @@ def back_up(home: Home, path: Path) -> dict[str, int]:
 
 def restore(path: Path, folder: Path, **changes: Any) -> dict[str, int]:
     """Into an empty folder and an empty database, or not at all. `changes` replace saved settings."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or _files_in(folder)):
         raise BadInput(f"{folder} is not an empty folder; a restore overwrites nothing")
     try:
         with zipfile.ZipFile(path) as archive:
@@ -74,16 +73,20 @@ def _unpack(archive: zipfile.ZipFile, schema: str, folder: Path, changes: dict[s
         home.db.dispose()
         return rows
     except BaseException:
-        for made in folder.iterdir():
-            shutil.rmtree(made) if made.is_dir() else made.unlink()
+        for made in _files_in(folder):
+            made.unlink()
         raise
 
 
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if not path.is_dir()]
+
+
 def _files_of(home: Home) -> list[Path]:
-    found = [home.folder / SETTINGS_FILE, *home.keys.rglob("*"), *home.broker_files.iterdir()]
+    found = {home.folder / SETTINGS_FILE, *_files_in(home.keys), *_files_in(home.broker_files)}
     if home.ca.is_relative_to(home.folder):
-        found.append(home.ca)
-    return sorted({file for file in found if file.is_file()})
+        found.add(home.ca)
+    return sorted(found)
 
 
 def _schema(connection: Connection) -> str | None:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 LOGIN_PATIENCE = 30
 
 
-class _CappedReader(StreamReaderAdapter):
+class _CappedReader(StreamReaderAdapter):  # type: ignore[misc]
     largest = LARGEST_MESSAGE + 1000
 
     async def read(self, n: int = -1) -> bytes:
@@ -32,7 +32,7 @@ class _CappedReader(StreamReaderAdapter):
         return await super().read(n)
 
 
-class GuardedBroker(Broker):
+class GuardedBroker(Broker):  # type: ignore[misc]
     """amqtt's plugins cannot guard enough.
 
     It takes over a session before it checks the password, publishes wills unchecked, and hands each new

@@ -105,6 +105,9 @@ def make_home(folder: Path, **changes: Any) -> Home:
     with changing(folder):
         table = _read(folder)
         changes = {key: value for key, value in changes.items() if value is not None}
+        for key, name in FROM_ENVIRONMENT.items():
+            if key in changes and os.environ.get(name, changes[key]) not in ("", changes[key]):
+                raise BadInput(f"--{key} differs from the variable {name}, which outranks it; unset that")
         if changes.get("port") == 0:
             changes["port"] = free_port()
         table.update(changes)

@@ -28,7 +28,7 @@ def put_aside(db: Engine, key: str, payload: bytes, cause: str) -> bool:
 
 def list_aside(db: Engine) -> list[Row[Any]]:
     """Oldest first: `key`, `digest`, `time` and `cause`."""
-    query = select(set_aside.c["key", "digest", "time", "cause"]).order_by(set_aside.c.time)
+    query = select(*set_aside.c["key", "digest", "time", "cause"]).order_by(set_aside.c.time)
     with db.connect() as connection:
         return list(connection.execute(query))
 

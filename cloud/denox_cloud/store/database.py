@@ -1,7 +1,5 @@
 """Opening the database and bringing its schema up to date."""
 
-import json
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +8,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from pydantic_core import to_json
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -44,7 +43,7 @@ def connect(url: str) -> Engine:
         connect_args=options,
         pool_pre_ping=True,
         hide_parameters=True,
-        json_serializer=partial(json.dumps, separators=(",", ":")),
+        json_serializer=json_text,
     )
     event.listen(db, "connect", _prepare_sqlite if parsed.drivername == "sqlite" else _prepare_postgresql)
     return db
@@ -60,6 +59,11 @@ def open_store(url: str) -> Engine:
         db.dispose()
         raise Failed(f"the database {db.url} cannot be opened: {cause_of(error)}") from None
     return db
+
+
+def json_text(value: object) -> str:
+    """PostgreSQL refuses NaN in JSON, so it becomes null."""
+    return to_json(value, inf_nan_mode="null").decode()
 
 
 def cause_of(error: Exception) -> str:

@@ -41,12 +41,13 @@ def load_trend(
     tags, step = tuple(tags or stored.site.tags), max(end - start, 1e-3) / points
     unit = HOUR if step > HOUR / 2 else stored.site.cycle
     step = float(np.ceil(step / unit) * unit)
-    parts = [(np.empty(0), np.empty((0, 4, len(tags))))]
+    parts: list[tuple[Floats, Floats]] = [(np.empty(0), np.empty((0, 4, len(tags))))]
     if unit == HOUR:
         parts += _hours(db, stored.id, tags, start // HOUR * HOUR, end)
     else:
         parts += [_merge(b.times, _figures(b), step) for b in read_blocks(db, stored.id, tags, start, end)]
-    times, figures = _merge(*map(np.concatenate, zip(*parts, strict=True)), step)  # type: ignore[call-arg]
+    times, figures = map(np.concatenate, zip(*parts, strict=True))
+    times, figures = _merge(times, figures, step)
     count, total, low, high = figures.transpose(1, 0, 2)
     return Trend(tags, step, times, count, total / np.where(count > 0, count, np.nan), low, high)
 

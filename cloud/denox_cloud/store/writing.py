@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Engine, Table, column, select, table, update
 
-from denox_cloud.store.database import upsert
+from denox_cloud.store.database import json_text, upsert
 from denox_cloud.store.history import READINGS_AT_ONCE, Block
 from denox_cloud.store.rollups import add_to_rollups
 from denox_cloud.store.sites import save_site
@@ -112,9 +112,9 @@ def _staged(connection: Connection, target: Table, rows: list[tuple[Any, ...]]) 
     )
     with connection.connection.cursor().copy(f"COPY {name} FROM STDIN (FORMAT BINARY)") as copy:
         copy.set_types(_COPIED_AS[target])
-        for site_id, at, third, fourth, *rest in rows:
-            content = json.dumps(fourth, separators=(",", ":")) if target is decisions else fourth
-            copy.write_row((site_id, datetime.fromtimestamp(at, UTC), third, content, *rest))
+        for site_id, at, *rest in rows:
+            cells = (json_text(cell) if isinstance(cell, dict) else cell for cell in rest)
+            copy.write_row((site_id, datetime.fromtimestamp(at, UTC), *cells))
     return select(table(name, *map(column, target.c.keys())))
 
 
