@@ -45,7 +45,18 @@ def run(arguments: Namespace) -> Result:
     from denox_shared.site import load_site
 
     site = load_site(arguments.site)
+    if site.combustion:
+        return _run_biases(arguments)
     cycles = serve(site, Controller(site, load_model(arguments.model, site)), arguments.state)
+    return Result(f"Stopped after {cycles} cycles.", {"cycles": cycles})
+
+
+def _run_biases(arguments: Namespace) -> Result:
+    from denox.api import Controller
+    from denox_edge.service import serve
+
+    controller = Controller.open(arguments.site, arguments.model)
+    cycles = serve(controller.site, controller, arguments.state)
     return Result(f"Stopped after {cycles} cycles.", {"cycles": cycles})
 
 

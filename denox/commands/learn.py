@@ -41,7 +41,7 @@ def train(arguments: Namespace) -> Result:
     from denox_shared.model import load_model, save_model
     from denox_shared.site import load_site
 
-    site, budget = load_site(arguments.site), parse_duration(arguments.budget)
+    site, budget = load_site(arguments.site).without_biases(), parse_duration(arguments.budget)
     check_names(predictors := arguments.predictor or (BUDGET_PREDICTORS if budget else DEFAULT_PREDICTORS))
     path = output_path(arguments.out, "model.denox", arguments.site, *arguments.history)
     report_path = output_path(path.with_name(f"{path.stem}-report.html"), "report.html")

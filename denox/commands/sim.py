@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 from denox.commands import Commands, Result, add_command, add_group
 
 if TYPE_CHECKING:
+    from denox_simulator.boiler import Boiler
     from denox_simulator.faces.serve import Face
     from denox_simulator.rig import Rig
     from denox_simulator.unit import Unit
 
 MOST_DAYS = 1100
-PLANT_HELP = "glass, coal, coal-two-sided, sludge or cement"
+PLANT_HELP = "glass, coal, coal-two-sided, sludge, cement or boiler"
 REAL_CONNECTIONS = ("opcua", "mqtt", "cloud")
 
 
@@ -63,19 +64,24 @@ def _add_weather(parser: ArgumentParser, seed: int) -> None:
     )
 
 
-def _unit(arguments: Namespace) -> "Unit":
+def _unit(arguments: Namespace) -> tuple["Unit | Boiler", dict[str, Any]]:
+    """The rig and its site table."""
     from denox_shared.errors import BadInput
+    from denox_simulator.boiler import Boiler
     from denox_simulator.plants import KINDS, make_plant
     from denox_simulator.unit import Unit
 
-    if arguments.plant not in KINDS:
-        raise BadInput(f"--plant: there is no {arguments.plant!r}; choose from {', '.join(KINDS)}")
+    if arguments.plant not in (kinds := [*KINDS, "boiler"]):
+        raise BadInput(f"--plant: there is no {arguments.plant!r}; choose from {', '.join(kinds)}")
     if not 0 < arguments.days <= MOST_DAYS:
         raise BadInput(f"--days must be above 0 and at most {MOST_DAYS}")
     if min(arguments.seed, arguments.draw) < 0:
         raise BadInput("--seed and --draw must not be negative")
+    if arguments.plant == "boiler":
+        boiler = Boiler(arguments.days, arguments.seed, arguments.draw, daring=float(not arguments.no_manual))
+        return boiler, boiler.site_table
     plant = make_plant(arguments.plant, arguments.days, arguments.seed, arguments.draw)
-    return Unit(plant, manual=not arguments.no_manual)
+    return Unit(plant, manual=not arguments.no_manual), plant.site_table
 
 
 def history(arguments: Namespace) -> Result:
@@ -86,7 +92,7 @@ def history(arguments: Namespace) -> Result:
     from denox_shared.files import output_path, replacing
     from denox_shared.history import write_history
 
-    unit = _unit(arguments)
+    unit, table = _unit(arguments)
     if arguments.out.suffix == ".toml":
         raise BadInput("--out names the history file or a folder; the site file goes beside it")
     if not arguments.out.suffix and not arguments.out.exists():
@@ -94,7 +100,7 @@ def history(arguments: Namespace) -> Result:
     path = output_path(arguments.out, f"{arguments.plant}.csv")
     site, recorded = path.with_suffix(".toml"), unit.record()
     with replacing(site) as scratch:
-        scratch.write_text(tomlkit.dumps(unit.plant.site_table), encoding="utf-8")
+        scratch.write_text(tomlkit.dumps(table), encoding="utf-8")
         write_history(recorded, path)
     return Result(
         f"Wrote {len(recorded)} simulated rows to {path}, and the site file {site}.",
@@ -151,8 +157,7 @@ def _rig(arguments: Namespace) -> tuple["Rig", dict[str, Any]]:
     if bool(arguments.replay) != bool(arguments.site):
         raise BadInput("--replay and --site go together")
     if arguments.plant:
-        unit = _unit(arguments)
-        return unit, unit.plant.site_table
+        return _unit(arguments)
     from denox_simulator.replay import Recorded
 
     site, table = load_site(arguments.site), tomllib.loads(arguments.site.read_text(encoding="utf-8-sig"))

@@ -6,6 +6,7 @@ from denox_edge.links.plant import PlantLink, address_problems
 from denox_edge.lock import make_folder
 from denox_shared.errors import BadInput
 from denox_shared.model import load_model
+from denox_shared.schedule import load_schedule
 from denox_shared.site import Site
 
 
@@ -24,6 +25,9 @@ async def link_problems(site: Site, state: Path, timeout: float) -> list[str]:
 
 def model_problems(site: Site, path: Path) -> list[str]:
     try:
+        if site.combustion:
+            load_schedule(path, site)
+            return []
         model = load_model(path, site)
     except BadInput as error:
         return [str(error)]

@@ -26,11 +26,11 @@ class Errors(Part):
     summed: tuple[float, ...]
     """At each horizon, the root mean square of the errors summed up to it."""
     tail: tuple[float, float]
-    """The 90th and 99th percentile of such a sum, in root mean squares."""
+    """The 90th and 99.5th percentile of such a sum, in root mean squares."""
 
     def quantile(self, share: float) -> float:
         """In root mean squares. The tail is taken as exponential, since bursts make it heavy."""
-        return self.tail[0] + (self.tail[1] - self.tail[0]) * math.log10(0.1 / max(1 - share, 1e-5))
+        return self.tail[0] + (self.tail[1] - self.tail[0]) * math.log(0.1 / max(1 - share, 1e-5), 20)
 
 
 class Target(Part):
@@ -154,7 +154,7 @@ class Model(Part):
             role, unit = self.tags[name]
             if role != tag.role or (unit and tag.unit and unit != tag.unit):
                 raise BadInput(f"tag {name!r} had role {role!r} and unit {unit!r} in training")
-        if self.readbacks != {name: setpoint.readback for name, setpoint in site.setpoints.items()}:
+        if not site.combustion and self.readbacks != {name: setpoint.readback for name, setpoint in site.setpoints.items()}:
             raise BadInput("its setpoints or their readbacks are not the site file's")
         for name in sorted({limit.tag for limit in site.limits} - self.targets.keys()):
             raise BadInput(f"it has no forecaster for {name!r}, which has a limit; train again")

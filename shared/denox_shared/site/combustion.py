@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, StrictFloat, model_validator
 
+from denox_shared.arrays import Floats
 from denox_shared.durations import MINUTE
 from denox_shared.site.section import Duration, Section
 
@@ -122,6 +123,10 @@ class Prices(Section):
     """The whole fuel bill."""
     nox: Annotated[StrictFloat, Field(ge=0)]
     """What one more unit of the NOx tag costs in reagent, charges or allowances."""
+
+    def relative_cost(self, nox: Floats, relative_efficiency: Floats) -> Floats:
+        """As a share of the fuel bill, where `relative_efficiency` is 1 for the usual."""
+        return 1 / relative_efficiency + nox * self.nox / self.fuel
 
 
 class Combustion(Section):

@@ -231,6 +231,10 @@ class Site(Section):
             if method.co and self.tags[method.co].unit not in CO_BY_VOLUME:
                 yield f"tags.{name}.heat_loss: needs tags.{method.co}.unit to be {' or '.join(CO_BY_VOLUME)}"
 
+    def without_biases(self) -> Self:
+        """For what learns forecasts and doses: to it, a bias's readback is one more process tag."""
+        return self.model_copy(update={"setpoints": {}, "combustion": None}) if self.combustion else self
+
     @property
     def computed(self) -> dict[str, HeatLoss]:
         """The tags that no file or link supplies."""

@@ -1,0 +1,96 @@
+"""How each outcome changes when the biases do.
+
+Paper 001 regresses levels on all tags at once. Here the predictor learns the change from one settled hold to
+the next, so that slow drift in the fuel is not credited to whichever crew was on shift, and it sees no tag
+that the biases move, since the search could not hold such a tag still.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from denox_cloud.combustion.holds import Holds, bias_ranges
+from denox_cloud.learning.predictors import Lesson, fit_predictor
+from denox_shared.arrays import Floats
+from denox_shared.model import Graph, Transform
+from denox_shared.model.graph import run_onnx
+from denox_shared.site import Site
+
+UNSEEN_SHARE, GAP = 0.25, 6
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The channels of a window: a second-order surface in biases and load, with the conditions beside it."""
+
+    centre: Floats
+    spread: Floats
+    biases: int
+
+    @classmethod
+    def of(cls, site: Site, holds: Holds) -> "Terms":
+        spread = np.r_[np.ptp(bias_ranges(site), axis=1) / 5, holds.conditions.std(axis=0) + 1e-9]
+        # A boiler that hardly leaves one load must not have its flutter magnified.
+        spread[len(site.setpoints)] = max(holds.load.std(), 0.05 * holds.load.max())
+        return cls(np.hstack([holds.biases, holds.conditions]).mean(axis=0), spread, len(site.setpoints))
+
+    def window(self, before: Floats, after: Floats) -> Floats:
+        """[example, step, channel] from rows of biases and conditions. The target's channel is empty."""
+        scaled = (np.stack(np.broadcast_arrays(before, after), axis=1) - self.centre) / self.spread
+        one, other = np.triu_indices(self.biases + 1)
+        terms = [np.zeros((len(scaled), 2, 1)), scaled, scaled[..., one] * scaled[..., other] / 2]
+        return np.concatenate(terms, axis=2, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    predictor: str
+    terms: Terms
+    transform: Transform
+    unit: float
+    graph: Graph
+    error: float
+    """Root mean square on unseen changes, in the tag's unit at its usual level."""
+    skill: float
+    """How much smaller that error is for knowing the biases' moves, from 0 to 1."""
+
+    def change(self, before: Floats, after: Floats) -> Floats:
+        """Of the transformed tag, from the one row `before` to each row of `after`."""
+        outputs = self.graph.run(self.terms.window(before, np.vstack([before, after])))[:, 0]
+        return (outputs[1:] - outputs[0]) * self.unit
+
+
+def fit_surrogate(site: Site, holds: Holds, tag: str, predictors: Sequence[str]) -> Surrogate:
+    """With whichever of `predictors` does best on the last part of the history."""
+    assert site.combustion
+    typical = float(np.median(np.abs(holds.mean[tag]))) or 1.0
+    multiplies = tag in (site.combustion.nox, site.combustion.furnace.co.tag)
+    transform = Transform(power=0 if multiplies else 1, typical=typical, offset=0.1 * typical * multiplies)
+    earlier, later = holds.pairs()
+    level = transform.forward(holds.mean[tag])
+    changes = (level[later] - level[earlier])[:, None]
+    unit = float(changes.std()) or 1.0
+
+    terms, rows = Terms.of(site, holds), np.hstack([holds.biases, holds.conditions])
+    # A short hold has averaged out less noise.
+    emphasis = 1 / (1 / holds.cycles[earlier] + 1 / holds.cycles[later])
+    lesson = Lesson(terms.window(rows[earlier], rows[later]), changes / unit, (1,), emphasis=emphasis)
+    cut = int(len(lesson) * (1 - UNSEEN_SHARE))
+    unmoved = terms.window(rows[earlier], np.hstack([holds.biases[earlier], holds.conditions[later]]))
+    errors = {}
+    for name in predictors:
+        onnx = fit_predictor(name, lesson[: cut - GAP])
+        misses = [run_onnx(onnx, each[cut:]) - lesson.changes[cut:] for each in (lesson.windows, unmoved)]
+        errors[name] = [float(np.sqrt(np.square(miss).mean())) for miss in misses]
+    best = min(errors, key=lambda name: errors[name][0])
+    error, blind_error = errors[best]
+    return Surrogate(
+        best,
+        terms,
+        transform,
+        unit,
+        Graph.of(fit_predictor(best, lesson), lesson.windows),
+        error * unit * float(transform.slope(typical)),
+        1 - error / blind_error if blind_error else 0.0,
+    )

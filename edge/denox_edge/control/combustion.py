@@ -1,0 +1,111 @@
+"""Follows a schedule of air biases, under the supervisor, mode machine and guard that dosing has."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from denox_edge.control.health import RECOVERY
+from denox_edge.control.moves import Room, within
+from denox_edge.control.planner import Plan
+from denox_edge.control.supervisor import Supervisor
+from denox_edge.control.valve_watch import ValveWatch
+from denox_shared.durations import MINUTE, format_duration
+from denox_shared.readings import Quality
+from denox_shared.schedule import Schedule
+from denox_shared.site import Site
+
+LOAD_MEMORY = 3 * MINUTE
+"""The load is smoothed over this long, so that its flutter does not wear the dampers."""
+AIMS = {
+    "middle": "the balance of NOx and efficiency",
+    "cheapest": "the least cost",
+    "nox": "the least NOx",
+    "efficiency": "the best efficiency",
+}
+
+
+class BiasWatch(ValveWatch):
+    """A bias passes through zero, so its error counts as a share of its range rather than of its value."""
+
+    def __init__(self, site: Site, name: str) -> None:
+        super().__init__(site, name)
+        low, high = site.setpoints[name].range
+        self._width = high - low
+
+    def update(self, flow: float, demand: float) -> None:
+        super().update(self._as_flow(flow), self._as_flow(demand))
+
+    def _as_flow(self, bias: float) -> float:
+        """A flow far above the watch's floor, whose logarithm moves by one over the bias's range."""
+        return 1e6 * self._width * math.exp(within(bias / self._width, -100, 100))
+
+
+class BiasController(Supervisor):
+    def __init__(self, site: Site, schedule: Schedule) -> None:
+        schedule.check_fits(site)
+        assert site.combustion
+        self.schedule, self._keys = schedule, site.combustion
+        self._blind_for = dict.fromkeys(
+            [self._keys.load, *(b.tag for b in self._keys.furnace.bounds.values())], 0
+        )
+        self._breaches: dict[str, tuple[str, int]] = {}
+        """By tag: a clause, and for how many more cycles it stands."""
+        watched = {
+            name: tag.model_copy(update={"frozen_after": schedule.frozen_after[name]})
+            for name, tag in site.tags.items()
+            if tag.frozen_after is None and name in schedule.frozen_after
+        }
+        super().__init__(site.model_copy(update={"tags": site.tags | watched}), None)
+
+    def _start(self) -> None:
+        super()._start()
+        self._observer.health.valves = {name: BiasWatch(self.site, name) for name in self.site.setpoints}
+        self._load = math.nan
+
+    def _objections(self, now: float, rooms: Mapping[str, Room]) -> Iterator[str]:
+        site, good = self.site, self._observer.good
+        if not math.isnan(load := good[self._keys.load]):
+            smoothed = self._load + (load - self._load) / site.cycles(LOAD_MEMORY)
+            self._load = load if math.isnan(smoothed) else smoothed
+        self._blind_for = {tag: (blind + 1) * math.isnan(good[tag]) for tag, blind in self._blind_for.items()}
+        self._breaches = {tag: (why, left - 1) for tag, (why, left) in self._breaches.items() if left > 1}
+        self._breaches |= {tag: (why, site.cycles(RECOVERY)) for tag, why in self._present_breaches()}
+        yield from (why for why, _ in self._breaches.values())
+        if not self._written:
+            # It may ride out a purge, but never takes over in one.
+            yield from (f"{tag} has no sound reading" for tag, blind in self._blind_for.items() if blind)
+
+    def _present_breaches(self) -> Iterator[tuple[str, str]]:
+        keys, observer = self._keys, self._observer
+        limits = {bound.tag: bound.at(observer.held[keys.load]) for bound in keys.furnace.bounds.values()}
+        for tag, (low, high) in limits.items():
+            if (value := observer.good[tag]) < low:
+                yield tag, f"{tag} fell to {value:.4g}, below the furnace's limit of {low:.4g}"
+            elif value > high:
+                yield tag, f"{tag} rose to {value:.4g}, above the furnace's limit of {high:.4g}"
+        low, high = self.schedule.load_range
+        if (load := observer.good[keys.load]) < low or load > high:
+            yield keys.load, f"{keys.load} went outside the {low:.4g} to {high:.4g} that the schedule covers"
+        patience = keys.furnace.max_blind
+        for tag, blind in self._blind_for.items():
+            # An analyser that is off its scale may be telling the truth.
+            if (verdict := observer.bad.get(tag)) in (Quality.OUT_OF_RANGE, Quality.FROZEN):
+                yield tag, f"the reading of {tag} was {verdict.words}"
+            elif blind * self.site.cycle > patience:
+                yield tag, f"{tag} had no sound reading for over {format_duration(patience)}"
+
+    def _plan(self, now: float, rooms: Mapping[str, Room]) -> Plan:
+        scheduled = self.schedule.biases_at(self._load, now)
+        aim = {name: within(scheduled[name], room.low, room.high) for name, room in rooms.items()}
+        present = {name: room.written for name, room in rooms.items()}
+        doubts = [f"{tag} has no sound reading" for tag, blind in self._blind_for.items() if blind]
+        doubts += [
+            f"{name} lags its setpoint" for name, w in self._observer.health.valves.items() if w.astray
+        ]
+        if doubts:
+            return Plan(present, aim, f"waiting, since {doubts[0]}", alarms={"waiting": f"{doubts[0]}."})
+        # All arrive together: a straight path stays among the combinations that its two ends are in.
+        cycles = max(1, *(abs(aim[name] - present[name]) / room.step for name, room in rooms.items()))
+        step = {name: present[name] + (aim[name] - present[name]) / cycles for name in rooms}
+        load = f"{self._load:.4g} {self.site.tags[self._keys.load].unit}".rstrip()
+        doing = "running a trial near" if self.schedule.trial_seconds else "aiming at"
+        return Plan(step, aim, f"{doing} {AIMS[self.schedule.goal]} for a load of {load}")

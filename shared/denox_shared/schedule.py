@@ -1,0 +1,124 @@
+"""The bias schedule: plain JSON that holds, for each load, the Pareto front and the point chosen from it."""
+
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, PositiveFloat, ValidationError, model_validator
+
+from denox_shared.errors import BadInput, describe
+from denox_shared.files import replacing
+from denox_shared.model.part import Part
+from denox_shared.site import Site
+
+FORMAT = 1
+LARGEST_FILE = 10_000_000
+Goal = Literal["middle", "cheapest", "nox", "efficiency"]
+
+
+class Setting(Part):
+    """Biases, and what the surrogates expect of them."""
+
+    biases: dict[str, float]
+    nox: float
+    efficiency: float
+
+
+class AtLoad(Part):
+    load: float
+    usual: Setting
+    """The mean biases of the history near this load."""
+    chosen: Setting
+    front: tuple[Setting, ...]
+    """From the least NOx to the best efficiency. Empty where no supported point meets the limits."""
+    trials: tuple[dict[str, float], ...] = ()
+    """Biases round the chosen ones, to be held in turn so that the next history supports more."""
+
+
+class Schedule(Part):
+    format: Literal[1] = 1
+    site: str
+    made_at: datetime
+    goal: Goal
+    units: dict[str, str]
+    """Of the load, NOx, efficiency and each bias's readback."""
+    load_range: tuple[float, float]
+    """Outside it the history says nothing, and the agent hands back."""
+    loads: tuple[AtLoad, ...] = Field(min_length=1)
+    trial_seconds: PositiveFloat | None = None
+    """How long each trial is held. None for a schedule that keeps to its chosen points."""
+    frozen_after: dict[str, PositiveFloat]
+    """Seconds after which an unchanged furnace reading is bad, where the site file does not say."""
+
+    @model_validator(mode="after")
+    def _ascending(self) -> Self:
+        if any(one.load >= other.load for one, other in pairwise(self.loads)):
+            raise ValueError("its loads must rise")
+        if {bool(each.trials) for each in self.loads} != {bool(self.trial_seconds)}:
+            raise ValueError("trial_seconds and trials at every load go together")
+        return self
+
+    def biases_at(self, load: float, time: float = 0.0) -> dict[str, float]:
+        """Trials take turns by the clock, in seconds since 1970, so a restart does not repeat them."""
+        loads, aims = [each.load for each in self.loads], [each.chosen.biases for each in self.loads]
+        if self.trial_seconds:
+            aims = [each.trials[int(time // self.trial_seconds) % len(each.trials)] for each in self.loads]
+        return {name: float(np.interp(load, loads, [aim[name] for aim in aims])) for name in aims[0]}
+
+    def check_fits(self, site: Site) -> None:
+        if self.site != site.name or not site.combustion:
+            raise BadInput(f"it was made for the boiler {self.site!r}, which the site file does not describe")
+        for tag, unit in units_of(site).items():
+            if self.units.get(tag) != unit:
+                raise BadInput(f"it was made with no tag {tag!r} in {unit!r}; run denox optimise again")
+        for biases in (aim for each in self.loads for aim in (each.chosen.biases, *each.trials)):
+            if biases.keys() != site.setpoints.keys():
+                raise BadInput("its biases are not the site file's setpoints")
+            for name, setpoint in site.setpoints.items():
+                if not setpoint.range[0] <= biases[name] <= setpoint.range[1]:
+                    raise BadInput(f"it takes {name} outside its range; run denox optimise again")
+
+
+class _Header(BaseModel):
+    format: int
+
+
+def units_of(site: Site) -> dict[str, str]:
+    assert site.combustion
+    tags = [site.combustion.load, site.combustion.nox, site.combustion.efficiency, *site.readbacks]
+    return {tag: site.tags[tag].unit for tag in tags}
+
+
+def save_schedule(schedule: Schedule, path: Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(schedule.model_dump_json(indent=1), encoding="utf-8")
+
+
+def load_schedule(path: Path, site: Site | None = None) -> Schedule:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise BadInput(f"it is larger than {LARGEST_FILE // 10**6} MB")
+        schedule = _decode(path.read_bytes())
+        if site:
+            schedule.check_fits(site)
+    except OSError as error:
+        raise BadInput(f"schedule file {path}: {error.strerror}") from None
+    except BadInput as error:
+        raise BadInput(f"schedule file {path}: {error}") from None
+    return schedule
+
+
+def _decode(raw: bytes) -> Schedule:
+    try:
+        text = raw.decode("utf-8-sig")
+        version = _Header.model_validate_json(text).format
+    except ValueError:
+        raise BadInput("it is damaged, or is not the schedule that denox optimise writes") from None
+    if version > FORMAT:
+        raise BadInput(f"it has format {version}, and this denox reads up to {FORMAT}; upgrade denox")
+    try:
+        return Schedule.model_validate_json(text)
+    except ValidationError as error:
+        raise BadInput(describe(error)) from None
