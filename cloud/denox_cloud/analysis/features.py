@@ -29,7 +29,7 @@ def input_series(site: Site, history: History, target: str) -> dict[str, Floats]
 
 def ratio_series(site: Site, history: History) -> dict[str, Floats]:
     """Each dose per unit of flue gas, and per unit of NOx where the inlet is measured."""
-    ratios = {}
+    ratios: dict[str, Floats] = {}
     for dose in site.with_role("reagent"):
         name, values = dose, history[dose]
         for divisor in (*site.with_role("flue_flow")[:1], *site.with_role("inlet_emission")[:1]):

@@ -1,5 +1,7 @@
 """The analysis as a page and as lines of text."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from denox_cloud.analysis.lags import Lag
@@ -19,7 +21,7 @@ def describe_lag(lag: Lag, cycle: float) -> str:
     return format_duration(lag.cycles * cycle) + ", but mostly follows" * lag.follows
 
 
-def findings_table(target: TargetStudy, cycle: float) -> list[tuple[str, ...]]:
+def findings_table(target: TargetStudy, cycle: float) -> Sequence[Sequence[str]]:
     return [("Tag", "Lag", "Relevance", "Correlation", "Redundancy", "With")] + [
         (
             name,
@@ -33,7 +35,7 @@ def findings_table(target: TargetStudy, cycle: float) -> list[tuple[str, ...]]:
     ]
 
 
-def screenings_table(target: TargetStudy) -> list[tuple[str, ...]]:
+def screenings_table(target: TargetStudy) -> Sequence[Sequence[str]]:
     keeps = {name: listed(kept, 20) for name, kept in target.kept.items()}
     keeps |= {"all": "every tag and ratio", "none": "only the earlier mean"} if target.rmse else {}
     return [("Screening", "RMSE", "Keeps, best first")] + [
@@ -89,7 +91,9 @@ def _redundancy(page: Page, target: TargetStudy) -> None:
     if len(names) < 2:
         return
     with page.figure("Mutual information between the tags", height=2 + 0.3 * len(names)) as (axes,):
-        cells = axes.pcolormesh(np.ma.masked_where(np.eye(len(names)), shared), cmap="Blues", vmin=0, vmax=1)
+        cells = axes.pcolormesh(
+            np.ma.masked_where(np.eye(len(names), dtype=bool), shared), cmap="Blues", vmin=0, vmax=1
+        )
         axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=30, ha="right")
         axes.set_yticks(np.arange(len(names)) + 0.5, names)
         axes.invert_yaxis()

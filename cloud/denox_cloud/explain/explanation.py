@@ -84,9 +84,10 @@ def explain(
             raise BadInput(f"there is no tag {name!r}{nearest(name, site.tags)}")
     if undosed and not horizon:
         raise BadInput("a disturbance forecast needs a horizon above 0")
-    good, found = check_history(site, history, model.habits).keeping(Quality.GOOD), []
+    checked = check_history(site, history, model.habits)
+    good, found = checked.keeping(Quality.GOOD), []
     for tag, target in model.targets.items():
-        if subject := subject_of(site, good, tag, target, horizon, undosed):
+        if subject := subject_of(site, checked, tag, target, horizon, undosed):
             expected = expected_signs(site, tag) | dict(signs or {})
             found.append(_explain(site, good, tag, subject, _row_at(site, good, tag, subject, at), expected))
     if not found:
@@ -114,7 +115,7 @@ def _explain(
     site: Site, good: History, tag: str, subject: Subject, row: int, signs: Mapping[str, int]
 ) -> Explanation:
     learnt, rows = subject.learnt, thinned(subject.rows, EXPLAINED_ROWS)
-    windows, one = subject.windows(rows), subject.windows(np.array([row]))
+    windows, one = subject.windows(site, rows), subject.windows(site, np.array([row]))
     # The channels after the inputs are made of the target's own past, too.
     owners = np.r_[0 : len(learnt.inputs) + 1, [0] * learnt.window.extras].astype(int)
     few, many = (windows[:: max(len(windows) // size, 1)] for size in (BACKGROUND, BACKGROUND_FOR_ONE))

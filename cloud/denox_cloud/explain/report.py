@@ -37,7 +37,7 @@ def _by_contribution(found: Explanation) -> list[Effect]:
     return sorted(found.effects, key=lambda effect: -abs(effect.contribution))
 
 
-def reasons_table(found: Explanation) -> list[tuple[str, ...]]:
+def reasons_table(found: Explanation) -> Sequence[Sequence[str]]:
     return [("Tag", "Reading", "Adds now", "Importance")] + [
         (
             _label(found, each),

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from denox_cloud.learning.examples import target_series
-from denox_shared.arrays import Floats, Ints
+from denox_cloud.learning.examples import target_series, windows_at
+from denox_cloud.learning.inputs import as_read
+from denox_shared.arrays import Floats, Ints, Mask
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
 from denox_shared.model import Forecaster, Learnt, Target
+from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
-from denox_shared.table import History
 from denox_simulator.effect import effect_of_doses
 
 
@@ -20,6 +21,8 @@ class Subject:
     """The field of `Target` that holds it."""
     learnt: Learnt
     series: Floats
+    known: Mask
+    """Where the first column of `series` is no stand-in."""
     rows: Ints
     """Those at which it can be run."""
     start: Floats
@@ -28,39 +31,36 @@ class Subject:
     """On the graph's outputs: they pick the horizon, and give the tag's unit."""
     ahead: int
 
-    def windows(self, rows: Ints) -> Floats:
-        return self.learnt.window.cut(self.series, rows)
+    def windows(self, site: Site, rows: Ints) -> Floats:
+        return np.concatenate(list(windows_at(site, self.learnt.window, self.series, self.known, rows)))
 
     def change(self, windows: Floats) -> Floats:
         return self.learnt.graph.run(windows) @ self.weights
 
 
 def subject_of(
-    site: Site, good: History, tag: str, target: Target, horizon: float, undosed: bool
+    site: Site, checked: Checked, tag: str, target: Target, horizon: float, undosed: bool
 ) -> Subject | None:
     """None where the model has no such part for this target."""
+    good = checked.keeping(Quality.GOOD)
     if not horizon:
         if not (sensor := target.soft_sensor):
             return None
-        seen = np.mean([~np.isnan(good[channel.tag]) for channel in sensor.inputs], axis=0)
-        series, level = (
-            target_series(np.zeros(len(good)), sensor.inputs, good),
-            np.full(len(good), sensor.level),
-        )
-        rows = np.flatnonzero(seen > 0.5)
-        return Subject("soft_sensor", sensor, series, rows, level, np.array([sensor.window.unit]), 0)
+        rows = np.flatnonzero(np.mean([~np.isnan(good[each.tag]) for each in sensor.inputs], axis=0) > 0.5)
+        level, weights = np.full(len(good), sensor.level), np.array([sensor.window.unit])
+        series = target_series(0 * level, sensor.inputs, good)
+        return Subject("soft_sensor", sensor, series, np.ones(len(good), bool), rows, level, weights, 0)
     if not (forecaster := target.disturbance if undosed else target.reading):
         return None
-    values, scale = good[tag], 1.0
+    kind, readings = "reading", as_read(checked, tag)
+    values, ahead = readings, site.cycles(horizon)
+    weights = _horizon_weights(site, forecaster, ahead) * forecaster.window.unit
     if undosed:
-        values = target.transform.forward(values) - effect_of_doses(site, good, target.responses)
-        scale = target.transform.typical
-    ahead = site.cycles(horizon)
-    weights = _horizon_weights(site, forecaster, ahead) * forecaster.window.unit * scale
-    series, rows = target_series(values, forecaster.inputs, good), np.flatnonzero(~np.isnan(values))
-    return Subject(
-        "disturbance" if undosed else "reading", forecaster, series, rows, good[tag], weights, ahead
-    )
+        values = target.transform.forward(good[tag]) - effect_of_doses(site, good, target.responses)
+        # Near the typical value, that turns the transform back into the tag's unit.
+        kind, weights = "disturbance", weights * target.transform.typical
+    series, known = target_series(values, forecaster.inputs, good), ~np.isnan(values)
+    return Subject(kind, forecaster, series, known, np.flatnonzero(known), readings, weights, ahead)
 
 
 def _horizon_weights(site: Site, forecaster: Forecaster, ahead: int) -> Floats:

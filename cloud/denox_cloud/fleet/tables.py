@@ -39,7 +39,7 @@ class _Sheet(Export):
         options = site.history.model_copy(update={"time_column": False})
         positions = frozenset(column - 1 for column in columns if isinstance(column, int))
         super().__init__(grid, options, site.zone, units, positions)
-        self._matched = match_names(units, self.names) | {n + 1: [n] for n in positions if n in self.names}  # type: ignore[misc]
+        self._matched = match_names(units, self.names) | {n + 1: [n] for n in positions if n in self.names}
 
     @property
     def rows(self) -> Ints:
