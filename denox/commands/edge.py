@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from denox.commands import Commands, Result, add_command, add_group, edge_opcua
+from denox.commands import Commands, Result, add_command, add_group, edge_opcua, edge_step_test
 
 CHECK_TIMEOUT = 5.0
 
@@ -15,6 +15,7 @@ def register(commands: Commands) -> None:
     add_stateful(group, "run", run, "site", "model")
     add_stateful(group, "check", check, "site").add_argument("--model", type=Path, help="the model file")
     edge_opcua.register(group)
+    edge_step_test.register(group)
     add_stateful(group, "status", status)
     parser = add_stateful(group, "audit", audit)
     parser.add_argument("--last", type=_count, default=50, metavar="N", help="entries (50); 0 shows all")

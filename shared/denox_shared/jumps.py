@@ -79,15 +79,21 @@ class JumpLatch:
         return bool(self._doubted_for)
 
     def _jumped(self, level: float) -> bool:
-        rise, fall, ends = self._habits.rise, self._habits.fall, (self._recent[0], self._recent[-1])
+        rise, fall, recent = self._habits.rise, self._habits.fall, self._recent
         # A jump towards the usual is a return, not a fault.
         if abs(level - self._median) < fall / 2:
             return False
-        up = level > self._median
-        change, usual = (level - min(ends), rise) if up else (max(ends) - level, fall)
-        # The gas moves on unseen through a gap, as a random walk would.
-        widened = usual * math.sqrt(1 + self._gap / JUMP_SPAN)
-        return change > min(widened, max(usual, LARGEST_UNSEEN_CHANGE))
+        oldest, latest = recent[0], recent[len(recent) // 2]
+        if level < self._median:
+            return max(oldest, latest) - level > self._widened(fall)
+        # A catalyst that runs out of ammonia climbs as far as test gas does, but less steeply.
+        return level - latest > self._widened(rise) or level - oldest > self._widened(
+            max(rise, self._real_step)
+        )
+
+    def _widened(self, change: float) -> float:
+        """The gas moves on unseen through a gap, as a random walk would."""
+        return min(change * math.sqrt(1 + self._gap / JUMP_SPAN), max(change, LARGEST_UNSEEN_CHANGE))
 
     def _is_stack_again(self, level: float) -> bool:
         fall, before, recent = self._habits.fall, self._before, self._recent

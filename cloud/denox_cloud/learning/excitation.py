@@ -8,6 +8,7 @@ from denox_shared.arrays import Floats, Mask
 SMALLEST_STEP = 0.012
 HOLD, RISE = 11, 3
 """Rows that a step is held before and after, and rows that the valve takes to make it."""
+FEWEST_TEST_STEPS, LONGEST_TEST_GAP, LAST_HOLD = 7, 150, 20
 
 
 def _ahead(series: Floats, rows: int) -> Floats:
@@ -32,6 +33,17 @@ def held_steps(doses: Floats) -> Mask:
         clear = (jump > SMALLEST_STEP) & (jump**2 > 12 * (variance[apart:] + variance[:-apart]))
         steps[HOLD : HOLD + len(clear)] = (clear & held[apart:] & held[:-apart]).any(axis=1)
     return steps
+
+
+def step_tests(doses: Floats) -> Mask:
+    """Rows of a long run of steps. Those between count too, since a test also moves the dose to follow the load."""
+    starts = np.flatnonzero(np.diff(held_steps(doses), prepend=False))[::2]
+    starts = starts[np.diff(starts, prepend=-HOLD) >= HOLD]
+    tested = np.zeros(len(doses), dtype=bool)
+    for run in np.split(starts, np.flatnonzero(np.diff(starts) > LONGEST_TEST_GAP) + 1):
+        if len(run) >= FEWEST_TEST_STEPS:
+            tested[run[0] : run[-1] + LAST_HOLD] = True
+    return tested
 
 
 def was_run_by_hand(doses: Floats, usable: Mask) -> bool:

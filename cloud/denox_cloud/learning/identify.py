@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from denox_cloud.learning.excitation import held_steps, was_run_by_hand
+from denox_cloud.learning.excitation import held_steps, step_tests, was_run_by_hand
 from denox_cloud.learning.inputs import choose_inputs
 from denox_cloud.learning.prediction_error import Fit, Lagged, Search
 from denox_shared.arrays import Floats, Ints, Mask, age, carry_forward
@@ -58,10 +58,6 @@ class Series:
     inputs: Floats
     usable: Mask
 
-    @property
-    def run_by_hand(self) -> bool:
-        return was_run_by_hand(self.doses, self.usable)
-
 
 def identify(site: Site, history: History, running: Mask, tag: str) -> tuple[Transform, list[Response]]:
     """The response of `tag` to each setpoint. `history` holds good readings only."""
@@ -76,10 +72,15 @@ def identify(site: Site, history: History, running: Mask, tag: str) -> tuple[Tra
     series = _coarsened(site, levels, np.log(flows / typical_flows), inputs)
     removed = _removed(site, history, running, tag, transform)
 
-    rows = np.flatnonzero(series.usable)[-MOST_ROWS:]
-    after_steps = np.flatnonzero(series.usable & (age(held_steps(series.doses)) < 45))[-MOST_ROWS:]
-    whole = _find(site, tag, series, rows, removed, "the whole history")
-    stepped = _find(site, tag, series, after_steps, removed, "the dose steps in the history")
+    usable, tested = series.usable, step_tests(series.doses) & series.usable
+    # A few hours of test do not make up for weeks of feedback in a fit to them all.
+    opened = was_run_by_hand(series.doses, usable if tested.sum() > usable.sum() / 3 else usable & ~tested)
+    rows = np.flatnonzero(usable)[-MOST_ROWS:]
+    after_steps = np.flatnonzero(tested | (usable & (age(held_steps(series.doses)) < 45)))[-MOST_ROWS:]
+    whole = _find(site, tag, series, rows, removed, "the whole history", opened)
+    stepped = _find(
+        site, tag, series, after_steps, removed, "the dose steps in the history", opened or bool(tested.any())
+    )
     return transform, [
         _response(
             site,
@@ -143,7 +144,7 @@ def _coarsened(site: Site, levels: Floats, doses: Floats, inputs: Floats) -> Ser
 
 
 def _find(
-    site: Site, tag: str, series: Series, rows: Ints, removed: float | None, basis: str
+    site: Site, tag: str, series: Series, rows: Ints, removed: float | None, basis: str, opened: bool
 ) -> Finding | None:
     if len(rows) < FEWEST_ROWS:
         return None
@@ -160,7 +161,7 @@ def _find(
     search = Search(lagged, np.sum(parts, axis=0))
     fit = search.best(first)
     stretches = [Search(lagged, part).at(fit.dead_times, fit.lags) for part in parts]
-    standard = OPEN_LOOP if series.run_by_hand else FEEDBACK_ONLY
+    standard = OPEN_LOOP if opened else FEEDBACK_ONLY
     rivals = search.rivals(fit, standard.rival_deviance)
     doubts = [
         _doubt(site, tag, index, fit, stretches, rivals, removed)

@@ -4,12 +4,18 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from denox_edge.control.moves import Room, within
+from denox_edge.control.observer import SUDDEN
 from denox_edge.control.planner import Plan, Planner, Situation, Valve
-from denox_edge.control.ride_through import RideThrough, molar_load
+from denox_edge.control.ride_through import RideThrough, load_factors
 from denox_edge.control.supervisor import Supervisor
 from denox_shared.model import Model
 from denox_shared.site import Site
+
+SETTLED = np.array([1e7])
+"""Cycles after which every lag has run out."""
 
 
 class Controller(Supervisor):
@@ -51,6 +57,7 @@ class Controller(Supervisor):
                 self._accounts,
                 observer.delays,
                 observer.health.caution,
+                in_control=bool(self._written),
             )
         )
         if not math.isfinite(sum(plan.now.values()) + sum(plan.advice.values())):
@@ -69,27 +76,32 @@ class Controller(Supervisor):
 
     def _riding_through(self, plan: Plan, valves: Mapping[str, Valve]) -> Plan:
         observer = self._observer
-        load = molar_load(self.site, observer.held)
+        load = sum(load_factors(self.site, observer.held))
         for name, ride in self._rides.items():
-            dose = max(valves[name].demand, self.site.setpoints[name].least_dose)
-            blind = next((tag for tag in self._watched_by[name] if math.isnan(observer.good[tag])), None)
+            least, tags = self.site.setpoints[name].least_dose, self._watched_by[name]
+            dose, need = max(valves[name].demand, least), self._need(tags[0])
+            blind = next((tag for tag in tags if math.isnan(observer.good[tag])), None)
             if not blind:
-                ride.sighted(dose, load)
+                ride.sighted(dose, max(plan.advice[name], least), load, need)
                 continue
-            most = min(valves[name].high, self._cap(name))
-            low, high = (within(each, valves[name].low, most) for each in ride.bounds(dose, load))
-            now, advice = ({**each, name: within(each[name], low, high)} for each in (plan.now, plan.advice))
-            why = (
-                f"riding on feedforward, with no sound reading of {blind}"
-                if blind in observer.bad
-                else plan.why
+            bounds = ride.blind(dose, load, need, observer.bad.get(blind) in SUDDEN)
+            low, high = (
+                within(each, valves[name].low, min(valves[name].high, self._cap(name))) for each in bounds
             )
-            plan = replace(plan, now=now, advice=advice, why=why)
+            now, advice = ({**each, name: within(each[name], low, high)} for each in (plan.now, plan.advice))
+            why = f"riding on feedforward, with no sound reading of {blind}"
+            plan = replace(plan, now=now, advice=advice, why=why if blind in observer.bad else plan.why)
         return plan
+
+    def _need(self, tag: str) -> float:
+        """The log dose at which `tag` would settle at its typical value."""
+        estimator = self._observer.estimators[tag]
+        level = float(estimator.holding(dict.fromkeys(self.site.setpoints, 0.0), SETTLED)[0])
+        return level / sum(abs(each.slope) for each in estimator.effects)
 
     def succeed(self, other: "Controller") -> None:
         """Carry on from `other` without a bump. This one should have been stepped beside it until warm."""
         self.mode, self.vetoes, self._cause = other.mode, other.vetoes, other._cause
-        self._time, self._written, self._rides = other._time, dict(other._written), other._rides
+        self._time, self._written = other._time, dict(other._written)
         self._observer.health.valves = other._observer.health.valves
         self.restore(other.snapshot())

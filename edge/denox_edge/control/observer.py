@@ -19,6 +19,8 @@ from denox_shared.site import Site
 
 WARM_UP_CYCLES = 20
 BEFORE_A_JUMP = 5 * MINUTE
+SUDDEN = (Quality.JUMPED, Quality.OUT_OF_RANGE)
+"""Verdicts that cast doubt on the readings just before."""
 NO_REVISION = np.empty(0)
 
 
@@ -38,7 +40,7 @@ class Observer:
         # Gas reaches the stack a cycle or more after a dose moves. The rest of the dead time may be the analyser's.
         self.delays = {
             tag: site.cycle
-            * round(min((e.response.dead_time_s for e in each.effects), default=0) / site.cycle)
+            * round(min((e.response.dead_time_s for e in each.effects), default=0) / site.cycle + 0.5)
             for tag, each in self.estimators.items()
         }
         self.held = dict.fromkeys(site.tags, math.nan)
@@ -125,7 +127,7 @@ class Observer:
         recent = self._recent[tag]
         if not math.isnan(self.good[tag]):
             recent.append(self.good[tag])
-        elif recent and self.bad.get(tag) in (Quality.JUMPED, Quality.OUT_OF_RANGE):
+        elif recent and self.bad.get(tag) in SUDDEN:
             before = statistics.median(recent)
             recent.clear()
             return self.good | {tag: before}

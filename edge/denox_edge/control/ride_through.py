@@ -1,39 +1,62 @@
-"""Bounds the dose while an emission analyser is blind, so that no forecast can run away with it."""
+"""Keeps the dose on feedforward while an emission analyser is blind, so that no forecast can run away with it."""
 
 import math
+from collections import deque
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from denox_shared.durations import MINUTE
+from denox_shared.jumps import jump_span
 from denox_shared.site import Site
 
-DOSE_MEMORY = 10 * MINUTE
-RISE = 0.04
+DOSE_MEMORY, SETTLING = 15 * MINUTE, 5 * MINUTE
+LEEWAY = 0.015
 
 
-def molar_load(site: Site, held: Mapping[str, float]) -> float:
-    """The log of flue flow times inlet NOx, as far as the site measures them."""
-    load = 0.0
+def load_factors(site: Site, held: Mapping[str, float]) -> list[float]:
+    """The logs of flue flow and of inlet NOx, whose sum is the molar load. One that is not measured is 0."""
+    factors = []
     for role in ("flue_flow", "inlet_emission"):
         values = [held[tag] for tag, keys in site.tags.items() if keys.role == role and held[tag] > 0]
-        load += math.log(sum(values) / len(values)) if values else 0
-    return load
+        factors.append(math.log(sum(values) / len(values)) if values else 0)
+    return factors
+
+
+class _Sighting(NamedTuple):
+    """Logs of dose over molar load."""
+
+    dose: float
+    heading: float
+    usual: float
+    need: float
 
 
 class RideThrough:
-    """Follows one setpoint's ratio of dose to molar load."""
+    """For one setpoint. `need` is the log dose that the model's forecast calls for, up to a constant."""
 
     def __init__(self, site: Site) -> None:
-        self._memory = site.cycles(DOSE_MEMORY)
-        self._last = self._usual = math.nan
+        self._memory, self._fading = site.cycles(DOSE_MEMORY), math.exp(-site.cycle / SETTLING)
+        self._sightings: deque[_Sighting] = deque(maxlen=jump_span(site.cycle) + 1)
+        self._left = 1.0
 
-    def sighted(self, dose: float, load: float) -> None:
-        self._last = math.log(dose) - load
-        usual = self._last if math.isnan(self._usual) else self._usual
-        self._usual = usual + (self._last - usual) / self._memory
+    def sighted(self, dose: float, heading: float, load: float, need: float) -> None:
+        ratio = math.log(dose) - load
+        usual = self._sightings[-1].usual if self._sightings else ratio
+        usual += (ratio - usual) / self._memory
+        self._sightings.append(_Sighting(ratio, math.log(heading) - load, usual, need - load))
+        self._left = 1.0
 
-    def bounds(self, dose: float, load: float) -> tuple[float, float]:
-        """The dose may return from a passing excursion to its usual ratio, and rise a little."""
-        if math.isnan(self._last):
-            self.sighted(dose, load)
-        low, high = sorted((self._last, self._usual))
-        return math.exp(low + load), math.exp(high + load + RISE)
+    def blind(self, dose: float, load: float, need: float, jumped: bool) -> tuple[float, float]:
+        """The least and the most to dose. They close in on a dose that lies between the last plan and the usual.
+
+        Only a falling load can lower them after that. If the reading `jumped`, the last plans saw its start.
+        """
+        if not self._sightings:
+            self.sighted(dose, dose, load, need)
+        while jumped and len(self._sightings) > 1:
+            self._sightings.pop()
+        last, self._left = self._sightings[-1], self._left * self._fading
+        settled = (last.heading + last.usual) / 2
+        low = settled + self._left * (min(last.dose, last.heading, settled) - settled)
+        high = settled + self._left * (max(last.dose, last.heading, settled) - settled)
+        return math.exp(low + load), math.exp(high + max(load, need - last.need) + LEEWAY)

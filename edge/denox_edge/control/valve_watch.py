@@ -6,7 +6,7 @@ from collections import deque
 from denox_shared.durations import HOUR, MINUTE
 from denox_shared.site import Site
 
-TRAVEL_TIME = 5 * MINUTE
+TRAVEL_TIME = 3 * MINUTE
 """A sound flow lies among the demands of this long before it."""
 TOLERANCE, WILD, MEMORY = 0.1, 0.2, 3 * MINUTE
 """Log errors: one that lasts, and one too large for even a single reading."""
