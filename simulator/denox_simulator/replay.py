@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from denox_edge.control.estimator import Effect
+from denox_edge.control.effect import Effect
 from denox_shared.model import Model
 from denox_shared.permit import basis_factor
 from denox_shared.readings import Quality, check_history

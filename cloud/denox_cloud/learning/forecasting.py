@@ -10,7 +10,7 @@ from denox_cloud.learning.inputs import usable_inputs
 from denox_cloud.learning.periods import echoes_of, period_of
 from denox_shared.arrays import Floats, Ints
 from denox_shared.durations import HOUR, MINUTE
-from denox_shared.model import Channel, Errors, Forecaster, Window
+from denox_shared.model import Channel, Forecaster, Window
 from denox_shared.model.forecaster import roughness
 from denox_shared.site import Site
 from denox_shared.table import History
@@ -134,14 +134,3 @@ def fit_forecaster(
 def _furthest(site: Site, tag: str, target: Floats) -> int:
     """How far ahead this history can teach. An earlier model is a start only if it looks just as far."""
     return horizons_for(site, len(known_rows(tag, target)), 1)[-1]
-
-
-def summarise_errors(site: Site, trial: Trial) -> Errors:
-    """The size and tail of the unseen errors once they are summed, as a permit's average sums them."""
-    horizons = np.array(trial.forecaster.horizons)
-    sums = np.cumsum(trial.unseen_errors * np.diff(horizons, prepend=0), axis=1)
-    summed = np.sqrt(np.square(sums).mean(axis=0)) + 1e-9
-    at = np.argmin(np.abs(horizons * site.cycle - 10 * MINUTE))
-    # A short history may hold no burst, so the tail is never taken as lighter than a bell curve's.
-    tail = np.maximum(np.quantile(sums[:, at] / summed[at], [0.9, 0.99]), [1.28, 2.33])
-    return Errors(summed=summed.tolist(), tail=(1.28, float(tail[1])))

@@ -14,8 +14,8 @@ from denox_shared.permit import basis_factor, block_edges
 from denox_shared.site import Limit, Site
 
 BASIS_MEMORY = 3 * MINUTE
-CAUTION_STEP, CAUTION_RANGE = 0.12, (0.9, 3.0)
-MISSES_AIMED_AT = 0.5
+CAUTION_STEP, CAUTION_RANGE = 0.08, (0.85, 3.0)
+MISSES_AIMED_AT = 0.7
 """Of those that `share` allows, so that the share is met and not just met on average."""
 
 

@@ -10,34 +10,34 @@ import numpy as np
 from denox_edge.control.objective import Problem
 from denox_shared.arrays import Floats
 
-POPULATION, GENERATIONS = 16, 2
-NEWTON_STEPS = 8
+POPULATION, GENERATIONS = 12, 2
+NEWTON_STEPS = 10
 STEP_LENGTHS = np.array([2.0, 1.0, 0.5, 0.2, 0.07, 0.02, 0.004])[:, None]
 
 
 def search(
     problem: Problem, guesses: Floats, usual: tuple[Floats, Floats], random: np.random.Generator
 ) -> Floats:
-    """The best plan found. `usual` are the percentile bounds: new blood is drawn there, but may leave."""
-    size, repair = guesses.shape[1], problem.bounds.repair
+    """The best plan found. `usual` are the percentile bounds: newcomers are drawn there, but may leave."""
+    repair = problem.bounds.repair
     newcomers = usual[0] + (usual[1] - usual[0]) * random.random((POPULATION - len(guesses), 1))
     population = repair(np.concatenate([guesses, newcomers]))
     costs = problem.cost(population)
-    leader = int(np.argmin(costs))
+    leader = costs.argmin()
     population[leader], costs[leader] = _polish(problem, population[leader], costs[leader])
-    for _ in range(GENERATIONS):
-        order = np.argsort(costs)[:POPULATION]
-        population, costs = population[order], costs[order]
-        # In a sorted population, the lower of two random ranks wins a tournament.
-        mothers, fathers = population[random.integers(POPULATION, size=(2, 2, POPULATION)).min(axis=0)]
-        children = mothers + (fathers - mothers) * random.uniform(-0.25, 0.5, (POPULATION, 1))
-        mutations = random.standard_normal((POPULATION, size)) * np.abs(fathers - mothers)
-        children = repair(children + 0.1 * mutations)
+    # In a sorted population, the lower of two random ranks wins a tournament.
+    parents = (POPULATION * random.random((2, GENERATIONS, 2, POPULATION)).min(axis=0)).astype(int)
+    # A child is a blend of its parents, and each gene mutates by a share of their distance.
+    blends = 0.75 * random.random((GENERATIONS, POPULATION, 1)) - 0.25
+    blends = blends + 0.1 * random.standard_normal((GENERATIONS, *population.shape))
+    for ranks, blend in zip(parents, blends, strict=True):
+        mothers, fathers = population[costs.argsort()[ranks]]
+        children = repair(mothers + blend * (fathers - mothers))
         population, costs = (
             np.concatenate([population, children]),
             np.concatenate([costs, problem.cost(children)]),
         )
-    return population[np.argmin(costs)]
+    return population[costs.argmin()]
 
 
 def _polish(problem: Problem, plan: Floats, cost: float) -> tuple[Floats, float]:
@@ -51,12 +51,12 @@ def _polish(problem: Problem, plan: Floats, cost: float) -> tuple[Floats, float]
         step = _bounded_step(gradient, curvature, constrained, lowest - now, highest - now)
         trials = bounds.repair(plan + STEP_LENGTHS * step)
         costs = problem.cost(trials)
-        best = int(np.argmin(costs))
+        best = costs.argmin()
         gained = cost - costs[best]
         if gained > 0:
             plan, cost = trials[best], costs[best]
         # The cheapest knot's reagent sets the scale of what is worth another step.
-        if gained < 1e-4 * problem.reagent.min():
+        if gained < 3e-3 * problem.reagent.min():
             break
     return plan, cost
 

@@ -7,38 +7,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from denox_edge.control.decision import Forecast
+from denox_edge.control.effect import Effect, GainLearner
 from denox_shared.arrays import Floats
 from denox_shared.durations import HOUR, MINUTE
-from denox_shared.model import Response, Target, Transform
+from denox_shared.model import Target, Transform
 from denox_shared.site import Site
 
 UNCHANGED = Transform(power=1, typical=1, offset=1)
 SHOWN_HORIZON = 5 * MINUTE
-ERROR_SUM, ERROR_MEMORY = 10 * MINUTE, 8 * HOUR
-
-
-class Effect:
-    """One response, run on the measured flow."""
-
-    def __init__(self, response: Response, cycle: float) -> None:
-        self.response = response
-        self._kept, self._delay = response.kept(cycle), response.dead_time_s / cycle
-        self._ages = np.arange(-math.ceil(self._delay) - 1, 1.0)
-        self._lagged = np.full(len(self._ages), np.nan)
-
-    def update(self, log_dose: float) -> float:
-        if math.isnan(self._lagged[-1]):
-            self._lagged[:] = log_dose
-        self._lagged[:-1] = self._lagged[1:]
-        self._lagged[-1] += (1 - self._kept) * (log_dose - self._lagged[-1])
-        return self.response.slope * float(np.interp(-self._delay, self._ages, self._lagged))
-
-    def holding(self, log_dose: float, cycles: Floats) -> Floats:
-        """The effect `cycles` from now, if the flow goes to `log_dose` and stays."""
-        at = cycles - self._delay
-        # Past the newest value, interp holds it, and the lag takes over.
-        lagged = np.interp(at, self._ages, self._lagged)
-        return self.response.slope * (log_dose + (lagged - log_dose) * self._kept ** np.maximum(at, 0))
+ERROR_SUM, ERROR_MEMORY = 10 * MINUTE, 12 * HOUR
 
 
 class Estimator:
@@ -50,6 +27,8 @@ class Estimator:
         dosed = self.forecaster is not target.reading
         self.transform = target.transform if dosed else UNCHANGED
         self.effects = [Effect(each, site.cycle) for each in target.responses if dosed and each.slope]
+        self.gain = GainLearner([each.response for each in self.effects], site.cycle)
+        self._surprise = math.nan
         self.horizons = np.array(self.forecaster.horizons, dtype=float)
         self.estimate = math.nan
         """The reading, or what it is thought to be while the analyser is blind."""
@@ -84,7 +63,7 @@ class Estimator:
                 )
                 self._input_gaps[index] = 0
         effect = sum(each.update(log_doses[each.response.setpoint]) for each in self.effects)
-        self.revision = np.empty(0)
+        self.revision, self._surprise = np.empty(0), math.nan
         if math.isnan(reading):
             self.blind += 1
             self._promised.clear()
@@ -96,6 +75,8 @@ class Estimator:
             if self.started:
                 series[-1, 0] = self._disturbance[0]
             level = float(self.transform.forward(reading)) - effect
+            if len(self._promised) >= min(3, len(self._summed)):
+                self._surprise = level - series[-1, 0]
             revision = self._arrive(0, level, self.blind if self.started else len(series))
             self.revision = revision * self.transform.slope(reading) if self.started else self.revision
             self.estimate, self.blind = reading, 0
@@ -124,6 +105,13 @@ class Estimator:
             change = (surprise**2 - self.error_ratio**2) / self._site.cycles(ERROR_MEMORY)
             self.error_ratio = max(math.sqrt(self.error_ratio**2 + change), 0.5)
         self._promised.append(float(np.interp(self._summed, self.horizons, self._disturbance).sum()))
+
+    def learn_gain(self, log_demands: Mapping[str, float] | None) -> None:
+        """Call it after `update`, with the demands that this cycle's flows followed if denox wrote them."""
+        assert self.errors
+        self.gain.update(log_demands, self._surprise, self.errors.summed[0])
+        for each in self.effects:
+            each.slope = self.gain.factor * each.response.slope
 
     def holding(self, log_doses: Mapping[str, float], cycles: Floats) -> Floats:
         """The transformed tag `cycles` from now, if each flow goes to its `log_doses` and stays."""

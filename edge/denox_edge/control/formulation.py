@@ -1,0 +1,85 @@
+"""Puts every limit's risk, the reagent and the valve's travel into one problem, in one unit of cost.
+
+That unit is one cycle of the present total dose. Every price is relative to the plant's own gain and forecast
+error, so the same constants serve a catalyst and a spray lance.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from denox_edge.control.account import Account
+from denox_edge.control.estimator import Estimator
+from denox_edge.control.horizon import Horizon
+from denox_edge.control.objective import Bounds, Problem, Risk
+from denox_edge.control.risk import RESCUE_PRICE, LimitRisk
+from denox_shared.arrays import Floats
+from denox_shared.durations import MINUTE
+from denox_shared.site import Limit, Site
+
+TRAVEL_PRICE = 0.05
+"""Of a move that shifts the tag by one usual forecast error in a minute, in the reagent that this shift takes."""
+
+
+class Formulation:
+    def __init__(
+        self, site: Site, horizon: Horizon, estimators: Mapping[str, Estimator], accounts: Sequence[Account]
+    ) -> None:
+        self._horizon = horizon
+        self._limits = [
+            LimitRisk(site, horizon, account, estimators[account.limit.tag])
+            for account in accounts
+            if estimators[account.limit.tag].effects
+        ]
+        self.estimators = list(dict.fromkeys(each.estimator for each in self._limits))
+        """Those of the limited tags that a dose moves."""
+        self._influence = {}
+        knots = len(horizon.knots)
+        for estimator in self.estimators:
+            moved_by = {
+                each.response.setpoint: horizon.influence(each.response) for each in estimator.effects
+            }
+            nothing = np.zeros((len(horizon.cells), knots))
+            self._influence[estimator.tag] = np.hstack(
+                [moved_by.get(name, nothing) for name in site.setpoints]
+            )
+        self._moves = np.kron(np.eye(len(site.setpoints)), np.eye(knots) - np.eye(knots, k=-1))
+        self._travel = TRAVEL_PRICE * (MINUTE / site.cycle) ** 2 / horizon.gaps
+        self._last_rank = max(each.rank for each in self._limits)
+
+    def problem(
+        self,
+        time: float,
+        log_flows: Mapping[str, float],
+        demands: Floats,
+        bounds: Bounds,
+        delays: Mapping[str, float],
+        caution: float,
+    ) -> Problem:
+        horizon, shares = self._horizon, demands / demands.sum()
+        reach = max(each.reach(time) for each in self._limits)
+        least_and_most = bounds.repair(np.array([bounds.low.ravel(), bounds.high.ravel()]))
+        travel, risks = np.zeros(len(shares)), []
+        for each in self._limits:
+            estimator = each.estimator
+            unmoved = estimator.holding(log_flows, horizon.cells)
+            influence = self._influence[estimator.tag] * estimator.gain.factor
+            extremes = estimator.transform.inverse(least_and_most @ influence.T + unmoved)
+            rows, offsets, weights = each.rows(time, delays[estimator.tag], reach, extremes, caution)
+            # The last cell is the steady state, which only each setpoint's last knot moves.
+            slopes = influence[-1, len(horizon.knots) - 1 :: len(horizon.knots)] * each.per_level
+            leverage = np.abs(slopes)
+            price = shares @ (leverage > 0) / leverage.sum()
+            weights *= price * RESCUE_PRICE ** (self._last_rank - each.rank)
+            risks.append(Risk(estimator.transform, unmoved, influence, rows, offsets, weights))
+            travel = np.maximum(travel, -slopes * (price * leverage.sum() / each.usual_error))
+        durations = horizon.durations.copy()
+        durations[-1] += reach - horizon.length
+        reagent, travel = (shares[:, None] * durations).ravel(), (travel[:, None] * self._travel).ravel()
+        return Problem(reagent, self._moves, travel, risks, bounds)
+
+    def outlook(self, problem: Problem, plan: Floats) -> tuple[dict[Account, float], list[Limit]]:
+        """Where each limit's present average ends under `plan`, and the limits whose present average is lost."""
+        pairs = zip(self._limits, problem.risks, strict=True)
+        expected = {each.account: each.expected(risk.values(plan)) for each, risk in pairs}
+        return expected, [each.account.limit for each in self._limits if each.lost]
