@@ -123,6 +123,7 @@ class Boiler:
         self.dcs = Dcs(dict(zip(BIASES, self._biases.tolist(), strict=True)))
         self.truth: list[dict[str, float]] = []
         """For each minute so far, where the furnace was heading, and whether denox held it."""
+        self._historian: list[list[float]] = []
         settled = self._settled()
         self._state = np.array([settled[name] for name in INSTRUMENTS])
         self._sample_line = deque([self._state[:2]], maxlen=ANALYSER_DELAY + 1)
@@ -149,6 +150,7 @@ class Boiler:
             self.dcs.setpoints = dict(zip(BIASES, demand.tolist(), strict=True))
         self._biases = self._biases + 0.6 * (demand - self._biases)
         settled = self._settled()
+        self._historian.append(list(self._shown.values()))
         self.truth.append(settled | {"load": self.load[self.minute], "remote": remote})
         self._state = self._state + self._step * ([settled[name] for name in INSTRUMENTS] - self._state)
         self._sample_line.append(self._state[:2])
@@ -157,12 +159,11 @@ class Boiler:
             self._shown = self._measure()
 
     def record(self) -> History:
-        """Run to the end under the crews, and return what the historian would hold."""
-        start, tags, rows = self.time.timestamp(), tuple(self._shown), []
+        """Run whatever is left under the crews, and return all that the historian holds."""
         while not self.finished:
-            rows.append(list(self._shown.values()))
             self.advance()
-        return with_computed_columns(self.site, History(start, self.site.cycle, tags, np.array(rows)))
+        history = History(START.timestamp(), self.site.cycle, tuple(self._shown), np.array(self._historian))
+        return with_computed_columns(self.site, history)
 
     def _settled(self) -> dict[str, float]:
         minute = self.minute

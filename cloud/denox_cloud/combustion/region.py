@@ -33,19 +33,17 @@ class Region:
         self._centre = settings.mean(axis=0)
         spread = np.atleast_2d(np.cov(settings.T, ddof=0)) + np.diag(np.square(BLUR * width))
         self._whitening = np.linalg.inv(np.linalg.cholesky(spread)).T
-        white = self._white(settings)
-        self._tree = KDTree(white)
-        self._radius = np.quantile(np.linalg.norm(white, axis=1), 1 - RIM) + 1e-9
-        self._loneliest = np.quantile(self._gaps(white, min(NEIGHBOURS + 1, len(white))), 0.95) + 1e-9
+        self._width, self._tree = width, KDTree(settings / width)
+        self._radius = np.quantile(self._distance(settings), 1 - RIM) + 1e-9
+        self._loneliest = np.quantile(self._gaps(settings, min(NEIGHBOURS + 1, len(settings))), 0.95) + 1e-9
 
     def outside(self, biases: Floats) -> Floats:
         """For each row within `low` and `high`: above 0 where the history does not support it."""
-        white = self._white(biases)
-        far = np.linalg.norm(white, axis=1) / self._radius
-        return np.maximum(far, self._gaps(white, NEIGHBOURS) / self._loneliest) - 1
+        far, lonely = self._distance(biases) / self._radius, self._gaps(biases, NEIGHBOURS) / self._loneliest
+        return np.maximum(far, lonely) - 1
 
-    def _white(self, biases: Floats) -> Floats:
-        return (biases - self._centre) @ self._whitening
+    def _distance(self, biases: Floats) -> Floats:
+        return np.linalg.norm((biases - self._centre) @ self._whitening, axis=1)
 
-    def _gaps(self, white: Floats, neighbour: int) -> Floats:
-        return self._tree.query(white, [neighbour])[0][:, 0]
+    def _gaps(self, biases: Floats, neighbour: int) -> Floats:
+        return self._tree.query(biases / self._width, [neighbour])[0][:, 0]

@@ -27,7 +27,7 @@ def search(landscape: Landscape, goal: Goal) -> AtLoad:
     """Where nothing is both supported and within the limits, the usual biases stay."""
     usual = landscape.region.usual[None]
     front = pareto_front(landscape) if landscape.region.free.any() else usual[:0]
-    chosen = _choose(landscape, front, goal)[None] if len(front) else usual
+    chosen = choose(landscape, front, goal)[None] if len(front) else usual
     settings = landscape.settings(np.vstack([usual, chosen, front]))
     return AtLoad(load=landscape.load, usual=settings[0], chosen=settings[1], front=settings[2:])
 
@@ -80,7 +80,8 @@ def pareto_front(landscape: Landscape) -> Floats:
     return problem.whole(result.X)[np.argsort(result.F[:, 0])]
 
 
-def _choose(landscape: Landscape, front: Floats, goal: Goal) -> Floats:
+def choose(landscape: Landscape, front: Floats, goal: Goal) -> Floats:
+    """The biases that `goal` picks from a front that is not empty."""
     if goal in ("nox", "efficiency"):
         return front[0 if goal == "nox" else -1]
     objectives, usual = landscape.objectives(front), landscape.objectives(landscape.region.usual[None])[0]
@@ -102,7 +103,8 @@ def _choose(landscape: Landscape, front: Floats, goal: Goal) -> Floats:
     ideal, span = objectives.min(axis=0), np.ptp(objectives, axis=0) + 1e-9
 
     def shortfall(rows: Floats) -> Floats:
-        return np.tanh(((rows - ideal) / span).max(axis=1))
+        # Compressed, so that it stays below FORBIDDEN however short the front is.
+        return np.arcsinh(((rows - ideal) / span).max(axis=1))
 
     # NSGA-II leaves gaps between its points, which IFDA closes.
     return least(landscape, shortfall, front[np.argmin(shortfall(objectives))])
