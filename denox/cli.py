@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         result = arguments.run(arguments)
+        print(json.dumps(result.data, allow_nan=False) if arguments.json else result.text, flush=True)
     except BadInput as error:
         return _fail(str(error), 2)
     except ModuleNotFoundError as error:
@@ -32,7 +33,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 1)
-    print(json.dumps(result.data, allow_nan=False) if arguments.json else result.text)
     return result.status
 
 

@@ -162,7 +162,14 @@ def _rig(arguments: Namespace) -> tuple["Rig", dict[str, Any]]:
 
     site, table = load_site(arguments.site), tomllib.loads(arguments.site.read_text(encoding="utf-8-sig"))
     table = {key: value for key, value in table.items() if key not in REAL_CONNECTIONS}
+    # Topics are the real plant's own on whatever broker, so they go. OPC UA nodes are only names on our server.
+    table = _without(table, {"mqtt", "opcua"} if arguments.mqtt else {"mqtt"})
     return Recorded(site, read_history(arguments.replay, site)), table
+
+
+def _without(table: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+    kept = ((key, value) for key, value in table.items() if key not in keys)
+    return {key: _without(value, keys) if isinstance(value, dict) else value for key, value in kept}
 
 
 def _face(arguments: Namespace, table: dict[str, Any]) -> tuple[dict[str, Any], "Face"]:

@@ -116,7 +116,7 @@ class Handshake:
         tolerance = max(
             FLOAT32_TOLERANCE * abs(write.value),
             self._site.gateway.write_tolerance * (setpoint.range[1] - setpoint.range[0]),
-            0.5 if held.is_integer() and setpoint.max_move >= 1 else 0,  # the target may be an INT
+            0.999 if held.is_integer() and setpoint.max_move >= 1 else 0,  # an INT drops a move's fraction
         )
         if write.outcome is Outcome.REFUSED or not abs(held - write.value) <= tolerance:
             self._failures[name] += 1
