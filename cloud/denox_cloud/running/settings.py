@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, field_validator
 
+from denox_cloud.console.settings import ConsoleSettings
 from denox_cloud.retraining.policy import Policy
 from denox_cloud.store.database import parse_url
 from denox_shared.durations import DAY
@@ -39,6 +40,7 @@ class Settings(Section):
     compress_after: Annotated[Duration, Field(ge=7 * DAY)] = 30 * DAY
     """Keep it above the longest outage that a gateway's outbox can bridge."""
     retraining: Policy = Policy()
+    console: ConsoleSettings = ConsoleSettings()
 
     @field_validator("database")
     @classmethod

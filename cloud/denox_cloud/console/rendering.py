@@ -1,0 +1,70 @@
+"""Pages from templates, in which whatever a user or a gateway wrote stays text."""
+
+import math
+import time
+import zlib
+from datetime import datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+
+from denox_shared.durations import DAY, HOUR, MINUTE, format_duration
+
+STATIC = Path(__file__).with_name("static")
+STYLE = (STATIC / "console.css").read_text("utf-8")
+"""It goes into each page, since a stranger at the sign-in page is served no file."""
+SCRIPTS = {path.name: path for path in STATIC.glob("*.js")} | {
+    "plotly.js": Path(str(files("plotly")), "package_data", "plotly.min.js")
+}
+DASH = "\N{EM DASH}"
+
+
+def amount(value: float | None, unit: str = "", digits: int = 3) -> str:
+    """With no exponent, which operators do not read."""
+    if value is None or not math.isfinite(value):
+        return DASH
+    decimals = min(max(digits - 1 - math.floor(math.log10(abs(value) or 1)), 0), 6)
+    return f"{value:.{decimals}f}\N{NO-BREAK SPACE}{unit}".rstrip()
+
+
+def local(moment: float | None, zone: str, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return DASH if moment is None else datetime.fromtimestamp(moment, ZoneInfo(zone)).strftime(form)
+
+
+def lapse(seconds: float) -> str:
+    steps = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"))
+    size, unit = next((step for step in steps if abs(seconds) >= 2 * step[0]), (1, "s"))
+    return f"{abs(seconds) // size:.0f}\N{NO-BREAK SPACE}{unit}"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["scripts"] = {
+    name: f"/scripts/{name}?v={zlib.crc32(path.read_bytes()):x}" for name, path in SCRIPTS.items()
+}
+_templates.filters |= {"amount": amount, "local": local, "lapse": lapse, "duration": format_duration}
+
+
+def page(request: Request, template: str, code: int = 200, /, **values: Any) -> Response:
+    common = {"session": getattr(request.state, "session", None), "style": STYLE, "now": time.time()}
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(common | values), code)
+
+
+def wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
+
+def refusal(request: Request, code: int, detail: str) -> Response:
+    if wants_page(request):
+        return page(request, "refusal", code, detail=detail)
+    return JSONResponse({"detail": detail}, code)
