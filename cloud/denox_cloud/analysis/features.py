@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from denox_cloud.analysis.information import binned, mutual_information
-from denox_cloud.analysis.lags import Lag, estimate_lag
+from denox_cloud.analysis.lags import CHANCE_SHIFTS, Lag, estimate_lag
 from denox_cloud.learning.examples import known_rows, thinned
 from denox_shared.arrays import Floats, Ints
 from denox_shared.durations import HOUR
@@ -97,9 +97,13 @@ class Candidates:
 
     @cached_property
     def relevance(self) -> dict[str, float]:
-        """Mutual information with the target."""
-        target = binned(self.target)
-        return {name: max(mutual_information(bins, target), 0) for name, bins in self._bins.items()}
+        """Mutual information with the target, less that with far shifts of it: drifts agree by chance."""
+        target, relevance = binned(self.target), {}
+        shifts = np.linspace(0.2, 0.8, CHANCE_SHIFTS) * len(target)
+        for name, bins in self._bins.items():
+            chance = np.median([mutual_information(bins, np.roll(target, int(shift))) for shift in shifts])
+            relevance[name] = max(mutual_information(bins, target) - max(float(chance), 0), 0)
+        return relevance
 
     def shared(self, one: str, other: str) -> float:
         """The mutual information of two candidates: their redundancy."""

@@ -22,7 +22,10 @@ MOST_EEMD_ROWS = 50_000
 
 def three_sigma(values: Floats, window: int) -> Floats:
     """Empty each reading that is over three standard deviations from the mean of the `window` rows before."""
-    past = pd.Series(values).shift().rolling(window, min_periods=min(window, FEWEST_FOR_SIGMA))
+    # On less than a day of the week, every change of load would look like an outlier.
+    past = (
+        pd.Series(values).shift().rolling(window, min_periods=min(window, max(window // 7, FEWEST_FOR_SIGMA)))
+    )
     mean, spread = past.mean().to_numpy(), past.std().to_numpy()
     return np.where((np.abs(values - mean) > 3 * spread) & (spread > 0), np.nan, values)
 

@@ -1,5 +1,6 @@
 """The analysis as a page and as lines of text."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,7 +50,7 @@ def analysis_report(site: Site, study: Study) -> Page:
         page.heading(f"What bears on {tag}")
         page.text(
             "The lag is how long before the target a tag moves: dead time plus part of the response. "
-            "Relevance is their mutual information at that lag, from 0 to 1. "
+            "Relevance is their mutual information at that lag beyond chance, from 0 to 1. "
             "Redundancy is the most that a tag shares with another."
         )
         page.table(findings_table(target, cycle))
@@ -81,7 +82,7 @@ def _lag_curves(page: Page, tag: str, target: TargetStudy, cycle: float) -> None
             axes.axvline(0, color=GREY, linewidth=0.6)
             if lag.cycles is not None:
                 axes.axvline(lag.cycles * cycle / MINUTE, color=ORANGE, linestyle="--")
-            axes.set_title(name, fontsize=10)
+            axes.set_title(textwrap.fill(name, 28), fontsize=10)
             axes.set(xlabel="Minutes by which it leads", ylabel=f"MI of {lag.basis}")
 
 

@@ -17,6 +17,7 @@ from denox_shared.table import History
 
 KEPT = 6
 LEAST_VARIANCE, NEAR_COPY = 1e-4, 0.95
+LEAST_REDUNDANCY = 0.05
 FOREST_ROWS = 2000
 
 Ranking = Iterator[tuple[str, float]]
@@ -69,11 +70,16 @@ def by_forest(candidates: Candidates) -> Ranking:
 
 
 def by_mrmr(candidates: Candidates) -> Ranking:
-    """Each next one has the most relevance less mean redundancy with those before it (paper 003, eq. 10)."""
+    """Each next one has the most relevance for its mean redundancy with those before it (paper 003).
+
+    The paper's eq. 10 subtracts the two, and its algorithm divides them. This divides: where relevance is
+    small, as it is under feedback, a difference would pick whatever is least redundant, noise included.
+    """
     redundancy, taken = dict.fromkeys(_varying(candidates), 0.0), 0
     while redundancy:
         merits = {
-            name: candidates.relevance[name] - sum_ / max(taken, 1) for name, sum_ in redundancy.items()
+            name: candidates.relevance[name] / (sum_ / max(taken, 1) + LEAST_REDUNDANCY)
+            for name, sum_ in redundancy.items()
         }
         best, merit = next(_best_first(merits))
         yield best, merit

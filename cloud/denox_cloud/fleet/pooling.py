@@ -37,6 +37,8 @@ PREDICTORS: dict[str, Settings] = {
     "deep_mlp": {},
 }
 DEFAULT_PREDICTORS = ("ridge", "random_forest", "gradient_boosting")
+NETWORKS, NETWORK_EXAMPLES = ("mlp", "deep_mlp"), 3000
+"""A small table is repeated to that size, or each epoch would be a single step."""
 FEWEST_ROWS, MOST_ROWS = 10, 20_000
 MOST_FOLDS, MOST_VALUES = 20, 50
 
@@ -151,6 +153,8 @@ def _fit(
     spread = float(readings.std()) or 1.0
 
     def trained(name: str, rows: Ints) -> tuple[bytes, float]:
+        if name in NETWORKS:
+            rows = np.repeat(rows, NETWORK_EXAMPLES // len(rows) + 1)
         level = float(readings[rows].mean())
         changes = (readings[rows, None] - level) / spread
         lesson = Lesson(windows[rows], changes, (0,), settings=PREDICTORS.get(name, {}))

@@ -11,7 +11,7 @@ FIGURES = ("Rows", "RMSE", "MAE", "R²", "Bias")
 
 
 def _row(name: str, scores: Scores) -> tuple[str, ...]:
-    figures = f"{scores.rmse:.4g}", f"{scores.mae:.4g}", f"{scores.r2:.3f}", f"{scores.bias:+.3g}"
+    figures = f"{scores.rmse:.4g}", f"{scores.mae:.4g}", f"{scores.r2:.3f}", f"{round(scores.bias, 9):+z.3g}"
     return name, f"{scores.count:,}", *(figure.replace("nan", "") for figure in figures)
 
 
