@@ -52,7 +52,7 @@ def analyse(arguments: Namespace) -> Result:
     from denox_shared.history import read_history
     from denox_shared.site import load_site
 
-    site = load_site(arguments.site)
+    site = load_site(arguments.site).without_biases()
     path = output_path(arguments.out, "analysis.html", arguments.site, *arguments.history)
     found = study.analyse(
         site,
@@ -90,7 +90,7 @@ def explain(arguments: Namespace) -> Result:
     from denox_shared.model import load_model
     from denox_shared.site import load_site
 
-    site, horizon = load_site(arguments.site), parse_duration(arguments.horizon)
+    site, horizon = load_site(arguments.site).without_biases(), parse_duration(arguments.horizon)
     at = explanation.parse_time(site, arguments.at) if arguments.at else None
     model = load_model(arguments.model, site)
     path = output_path(arguments.out, "explanation.html", arguments.site, arguments.model, *arguments.history)

@@ -32,7 +32,7 @@ def compare(arguments: Namespace) -> Result:
     from denox_shared.history import read_history
     from denox_shared.site import load_site
 
-    site, horizon = load_site(arguments.site), parse_duration(arguments.horizon)
+    site, horizon = load_site(arguments.site).without_biases(), parse_duration(arguments.horizon)
     budget, names = parse_duration(arguments.budget), arguments.predictor or COMPARED_PREDICTORS
     history = read_history(arguments.history, site)
     found = learning.compare(

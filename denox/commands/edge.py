@@ -40,19 +40,6 @@ def add_stateful(
 
 def run(arguments: Namespace) -> Result:
     """Run the agent until it is stopped."""
-    from denox_edge.control.controller import Controller
-    from denox_edge.service import serve
-    from denox_shared.model import load_model
-    from denox_shared.site import load_site
-
-    site = load_site(arguments.site)
-    if site.combustion:
-        return _run_biases(arguments)
-    cycles = serve(site, Controller(site, load_model(arguments.model, site)), arguments.state)
-    return Result(f"Stopped after {cycles} cycles.", {"cycles": cycles})
-
-
-def _run_biases(arguments: Namespace) -> Result:
     from denox.api import Controller
     from denox_edge.service import serve
 

@@ -59,6 +59,7 @@ def train(
     from its weights, and its own forecasters compete. `insist`, `budget` and `tuner` are as in `Effort`.
     `screen` names a screening, which narrows each target's inputs.
     """
+    site = site.without_biases()
     if not site.targets:
         raise BadInput('the site file has nothing to predict; give a tag role = "emission"')
     check_names(predictors)

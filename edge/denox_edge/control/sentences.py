@@ -29,7 +29,7 @@ def dosing(site: Site, doses: Mapping[str, float], rooms: Mapping[str, Room], wh
     for name, dose in doses.items():
         unit, working = site.tags[site.setpoints[name].readback].unit, rooms[name].working
         move = f"holding {name} at"
-        if not abs(dose - working) <= NOTICEABLE * working:
+        if not abs(dose - working) <= NOTICEABLE * abs(working):
             move = f"{'raising' if dose > working else 'lowering' if dose < working else 'setting'} {name} to"
         moves.append(f"{move} {dose:.4g} {unit}".rstrip())
     sentence = f"{'advising ' * advice}{' and '.join(moves)}: {why}."
