@@ -33,6 +33,9 @@ def cautions(site: Site, found: Optimised) -> Iterator[str]:
             f"{TRIAL_REACH:.0%} of its range from the chosen point, beyond what the history supports. "
             "Run it attended, then optimise again with the new history added."
         )
+    method = site.tags[site.combustion.efficiency].heat_loss
+    if method and "carbon_in_ash" not in method.sources:
+        yield "No tag measures carbon in the ash, so on solid fuel the gain from less air is overstated."
     stuck = [f"{at.load:.4g}" for at in found.schedule.loads if not at.front]
     if stuck:
         yield (
