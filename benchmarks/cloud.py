@@ -29,6 +29,7 @@ from denox_shared.durations import DAY
 from denox_shared.messages import BATCH, encode, up_topic
 from denox_shared.table import History
 from denox_simulator.plants import make_plant
+from denox_simulator.rig import run
 from denox_simulator.unit import Unit
 from tests.support.cloud import (
     START,
@@ -220,14 +221,15 @@ def year(server, tags, _options):
 
 
 def backlog(server, _tags, _options):
-    """The controller's step, alone and in a process whose uplink is sending a week's backlog."""
+    """A cycle in control of a simulated plant, alone and beside an uplink that sends a week's backlog."""
     plant = make_plant("cement", 7, seed=5)
-    history, controller = Unit(plant).record(), Controller(plant.site, trained("cement"))
-    rows = iter(range(len(history)))
+    loop = run(Unit(plant), Controller(plant.site, trained("cement")))
+    while not next(loop).setpoints:
+        pass
 
     def step():
-        row, began = next(rows), time.perf_counter()
-        controller.step(datetime.fromtimestamp(history.times[row], UTC), history.reading(row))
+        began = time.perf_counter()
+        assert next(loop).setpoints
         spent = time.perf_counter() - began
         time.sleep(0.02)
         return 1000 * spent
@@ -237,7 +239,7 @@ def backlog(server, _tags, _options):
         home = home_for(folder / "home", "mosquitto", database=server.new_database())
         site, state = enrolled(home, plant.site, folder, resend_after="5s"), folder / "state"
         fill_outbox(site, state, range(7 * 1440), **decision(41.0))
-        alone, beside = [step() for _ in range(300)][150:], []
+        alone, beside = [step() for _ in range(150)], []
         with broker_of(home), service(home, "ingest"), Uplink(site, state):
             began = time.perf_counter()
             while waiting(state):

@@ -20,6 +20,7 @@ SAVED_OPTIONS = {
     "listen": "the address that the broker binds (127.0.0.1)",
     "port": "the broker's port (8883); 0 picks a free one",
     "host": "the broker's name as gateways reach it",
+    "console.listen": "the address that the console binds (127.0.0.1)",
 }
 
 
@@ -28,9 +29,8 @@ def register(commands: Commands) -> None:
     for name, command in (("up", up), ("init", init)):
         parser = add_homed(group, name, command)
         for key, meaning in SAVED_OPTIONS.items():
-            parser.add_argument(
-                f"--{key}", type=int if key == "port" else str, help=f"{meaning}; it is saved"
-            )
+            option, kind = f"--{key.replace('.', '-')}", int if key == "port" else str
+            parser.add_argument(option, dest=key, type=kind, metavar="VALUE", help=f"{meaning}; it is saved")
     parser = add_homed(group, "enrol", enrol, "site")
     parser.add_argument("--out", type=Path, help="the folder for the gateway's files (the site file's)")
     parser.add_argument("--replace", action="store_true", help="end the site's present password")
@@ -42,10 +42,11 @@ def register(commands: Commands) -> None:
 
 def _register_others(group: Commands) -> None:
     # These files import `add_homed` from this one.
-    from denox.commands import cloud_data, cloud_models
+    from denox.commands import cloud_console, cloud_data, cloud_models
 
     cloud_data.register(group)
     cloud_models.register(group)
+    cloud_console.register(group)
 
 
 def add_homed(

@@ -32,7 +32,7 @@ USER denox
 VOLUME /var/lib/denox
 # A service touches this file for as long as it works.
 HEALTHCHECK --interval=15s --start-period=2m CMD find /tmp/alive -mmin -1 | grep -q .
-CMD ["cloud", "up", "--listen", "0.0.0.0"]
+CMD ["cloud", "up", "--listen", "0.0.0.0", "--console-listen", "0.0.0.0"]
 
 # The default builds of torch and XGBoost bring their own CUDA libraries. The host supplies the driver.
 FROM cloud AS gpu-worker

@@ -53,7 +53,7 @@ services:
   init:
     <<: *cloud
     restart: "no"
-    command: [cloud, init, --listen, 0.0.0.0, --host, "${BROKER_HOST:?set it in .env}"]
+    command: [cloud, init, --listen, 0.0.0.0, --console-listen, 0.0.0.0, --host, "${BROKER_HOST:?set it in .env}"]
     healthcheck: { disable: true }
     depends_on:
       database: { condition: service_healthy }
@@ -87,6 +87,12 @@ services:
   worker:
     <<: *cloud
     command: [cloud, worker]
+
+  console:
+    <<: *cloud
+    command: [cloud, console]
+    ports:
+      - ${CONSOLE_BIND:-127.0.0.1}:8885:8885
 
   gpu-worker:
     <<: *cloud

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from cryptography import x509
 from numpy.testing import assert_array_equal
 
 from denox.cli import main
@@ -165,6 +166,19 @@ def test_a_variable_outranks_the_file_and_an_option_cannot_silently_lose_to_it(d
     assert "other.sqlite" in denox("init")
     assert "other.sqlite" not in (tmp_path / "home/cloud.toml").read_text()
     assert "DENOX_DATABASE" in denox("init --database sqlite:///third.sqlite", 2)
+
+
+def test_saved_options_add_up_and_keep_a_persons_comments(denox, tmp_path):
+    denox("init --console-listen ::1")
+    with (tmp_path / "home/cloud.toml").open("a") as file:
+        file.write("port = 9000  # for the proxy\n")
+    denox("init --host cloud.example --console-listen localhost")
+    home = open_home(tmp_path / "home")
+    assert (home.public_url, home.settings.console.port) == ("mqtts://cloud.example:8883", 9000)
+    assert "# for the proxy" in (tmp_path / "home/cloud.toml").read_text()
+    certificate = x509.load_pem_x509_certificate((home.broker_files / "broker.crt").read_bytes())
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert {x509.DNSName("cloud.example"), x509.DNSName("localhost")} <= set(names)
 
 
 def test_history_goes_in_once_and_comes_out_as_csv_and_parquet(denox, tmp_path):

@@ -110,7 +110,9 @@ def make_home(folder: Path, **changes: Any) -> Home:
                 raise BadInput(f"--{key} differs from the variable {name}, which outranks it; unset that")
         if changes.get("port") == 0:
             changes["port"] = free_port()
-        table.update(changes)
+        for key, value in changes.items():
+            section, _, name = key.rpartition(".")
+            (table.setdefault(section, tomlkit.table()) if section else table)[name] = value
         home = _home(folder, table)
         home.keys.mkdir(mode=0o700, exist_ok=True)
         home.broker_files.mkdir(exist_ok=True)

@@ -38,6 +38,13 @@ class Moment(TypeDecorator[float]):
         return value.timestamp() if isinstance(value, datetime) else value
 
 
+class seconds(FunctionElement[float]):
+    """A `Moment` column as the database's own number, which is quicker for many rows."""
+
+    type = Double()
+    inherit_cache = True
+
+
 class Numbers(UserDefinedType[Floats]):
     """A row of floats. PostgreSQL holds an array, which any SQL tool can read, and SQLite a blob."""
 
@@ -92,3 +99,9 @@ def _array(*_: Any, **__: Any) -> str:
 def _packed(element: packed, compiler: SQLCompiler, **options: Any) -> str:
     column = compiler.process(element.clauses, **options)
     return f"array_send({column})" if compiler.dialect.name == "postgresql" else column
+
+
+@compiles(seconds)
+def _seconds(element: seconds, compiler: SQLCompiler, **options: Any) -> str:
+    column = compiler.process(element.clauses, **options)
+    return f"date_part('epoch', {column})" if compiler.dialect.name == "postgresql" else column

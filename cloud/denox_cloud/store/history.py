@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import Connection, Engine, select
 
-from denox_cloud.store.columns import packed, unpack
+from denox_cloud.store.columns import packed, seconds, unpack
 from denox_cloud.store.sites import find_site
 from denox_cloud.store.tables import cycles, decisions, layouts, within
 from denox_edge.control.decision import Mode
@@ -78,7 +78,7 @@ def load_checked(
 def in_control(db: Engine, name: str, history: History) -> Mask:
     """For each row of the history, whether denox had the loop."""
     start = history.start - history.cycle / 2
-    query = select(decisions.c.time).where(
+    query = select(seconds(decisions.c.time)).where(
         decisions.c.site_id == find_site(db, name).id,
         decisions.c.mode == Mode.IN_CONTROL.value,
         within(decisions, start, start + len(history) * history.cycle),
@@ -92,12 +92,12 @@ def read_blocks(
     db: Engine, site_id: int, tags: Sequence[str], start: float | None, end: float | None
 ) -> Iterator[Block]:
     """Any amount of history in bounded memory. A tag that a cycle did not have is missing."""
-    query = select(cycles.c.time, cycles.c.layout_id, packed(cycles.c.readings), cycles.c.quality)
+    query = select(seconds(cycles.c.time), cycles.c.layout_id, packed(cycles.c.readings), cycles.c.quality)
     query = query.where(cycles.c.site_id == site_id, within(cycles, start, end)).order_by(cycles.c.time)
     with db.connect() as connection:
         known = site_layouts(connection, site_id)
         at_once = READINGS_AT_ONCE // max(map(len, [*known.values(), tags]))
-        query = query.where(cycles.c.layout_id.in_(known)).execution_options(yield_per=min(at_once, 20_000))
+        query = query.where(cycles.c.layout_id.in_(known)).execution_options(yield_per=min(at_once, 2000))
         for rows in connection.execute(query).partitions():
             times, layout_ids, readings, qualities = zip(*rows, strict=True)
             values = np.full((len(rows), len(tags)), np.nan)
