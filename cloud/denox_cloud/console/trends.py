@@ -125,7 +125,7 @@ class _Drawing:
         return note + " Zoom in for forecasts and the permit's averages." * (not self.decisions)
 
     def panels(self, tag: str) -> list[Panel]:
-        """One for each basis on which the tag is limited, so that a limit is drawn only over its own numbers."""
+        """One for each basis on which the tag is limited, so that a limit lies over its own numbers."""
         by_basis: dict[str, list[Limit]] = {}
         for limit in self.site.limits:
             if limit.tag == tag:
