@@ -15,7 +15,7 @@ from denox_shared.model.graph import run_onnx
 
 PREVIOUS = "previous"
 """The name under which the model that training started from competes."""
-MUST_BEAT_RIDGE_BY = 0.02
+NEAR_TIE = 0.02
 FEWEST_UNSEEN_SHARE = 0.1
 
 
@@ -59,7 +59,11 @@ class Outcome:
 
 
 def hold_contest(
-    examples: Examples, effort: Effort, score: Callable[[Floats, slice], float], start: Start | None = None
+    examples: Examples,
+    effort: Effort,
+    score: Callable[[Floats, slice], float],
+    start: Start | None = None,
+    for_control: bool = False,
 ) -> Outcome:
     """`score` turns a contestant's errors on those examples into a size, such as their RMSE."""
     lesson, ends = examples.lesson, time.monotonic() + (effort.budget or math.inf)
@@ -93,7 +97,7 @@ def hold_contest(
         enter(PREVIOUS, start.learnt.graph.onnx)
 
     allowed = [name for name in errors if not effort.insist or name in effort.predictors]
-    winner = min(allowed, key=lambda name: score(errors[name], unseen) * (1 + _handicap(name)))
+    winner = min(allowed, key=lambda name: score(errors[name], unseen) * (1 + _handicap(name, for_control)))
     if start and winner == PREVIOUS:
         old = start.learnt
         return Outcome(old.predictor, old.settings, old.graph, unseen, errors, winner)
@@ -105,9 +109,13 @@ def hold_contest(
     return Outcome(winner, settings[winner], Graph.of(onnx, lesson.windows), unseen, errors, winner)
 
 
-def _handicap(name: str) -> float:
-    """A near tie goes to the simpler. The default holds a ridge model, so it need only be no worse."""
-    return 0.0 if name in (*BASELINES, *DEFAULT_PREDICTORS) else MUST_BEAT_RIDGE_BY
+def _handicap(name: str, for_control: bool) -> float:
+    """A near tie goes to the simpler. Outside control it goes to the default, which is the steadier."""
+    if name in BASELINES:
+        return 0.0
+    if name in DEFAULT_PREDICTORS and not for_control:
+        return -NEAR_TIE
+    return NEAR_TIE
 
 
 def inputs_to_keep(

@@ -115,17 +115,20 @@ def forecast_examples(
     # An example may bridge a purge, but not an outage, in its recent past or in its future.
     in_outage = age(known) + age(known[::-1])[::-1] > _longest_purge(site)
     clear = age(in_outage)
-    rows = rows[rows + horizons[-1] <= rows[-1]]
-    sound = rows[clear[rows + horizons[-1]] > horizons[-1] * 1.25]
+    last = rows[-1]
+    # Unless it is for control, the newest rows count too, though their furthest outcomes are not known.
+    rows = rows[rows + (focus if window.anchors else horizons[-1]) <= last]
+    sound = rows[clear[np.minimum(rows + horizons[-1], last)] > horizons[-1] * 1.25]
     rows = sound if len(sound) > len(rows) / 4 else rows
     if len(rows) < FEWEST_READINGS / 2:
         raise BadInput(f"{tag} has too few good readings in a row to learn a forecast from")
     rows = thinned(rows, MOST_EXAMPLES)
-    ahead = rows[:, None] + np.array(horizons)
+    ahead = np.minimum(rows[:, None] + np.array(horizons), last)
     changes = (bridged[ahead] - target[rows, None]) / window.unit
     windows = windows_at(site, window, target_series(target, inputs, history), known, rows)
     lesson = lesson_of(site, inputs, window, windows, changes, horizons)
-    return Examples(inputs, window, rows, replace(lesson, focus=focus), target[rows, None], known[ahead])
+    measured = known[ahead] & (ahead - rows[:, None] == horizons)
+    return Examples(inputs, window, rows, replace(lesson, focus=focus), target[rows, None], measured)
 
 
 def thinned(rows: Ints, most: int) -> Ints:

@@ -109,7 +109,7 @@ def fit_forecaster(
         return float(np.exp(np.log(rmse + 1e-9) @ lesson.importance))
 
     outcome = hold_contest(
-        examples, effort or Effort(), size_of_sums if for_control else size_near_focus, start
+        examples, effort or Effort(), size_of_sums if for_control else size_near_focus, start, for_control
     )
     unseen, errors = outcome.unseen, outcome.errors[outcome.winner]
     measured = examples.measured[unseen] | ~examples.measured[unseen].any(axis=0)

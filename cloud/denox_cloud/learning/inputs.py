@@ -59,7 +59,8 @@ def choose_inputs(
     if not with_doses:
         unfit |= {*site.targets, *site.readbacks, *site.with_role("reagent")}
         unfit |= {site.tags[tag].compare_with for tag in site.targets}
-    candidates = [channel(site, tag, history[tag][rows]) for tag in site.tags if tag not in unfit]
+    logged = rows & _logged(history)
+    candidates = [channel(site, tag, history[tag][logged]) for tag in site.tags if tag not in unfit]
     span = min(site.cycles(5 * MINUTE), max(1, len(history) // 20))
 
     def changes(tag: str) -> Floats:
@@ -78,8 +79,15 @@ def choose_inputs(
     return tuple(candidate for _, candidate in sorted(ranked, key=lambda pair: -pair[0])[:MOST_INPUTS])
 
 
+def _logged(history: History) -> Mask:
+    """Rows in which the historian ran. Its outages count against no tag."""
+    present = (~np.isnan(history.values)).sum(axis=1)
+    return present > present.max(initial=0) / 4
+
+
 def usable_inputs(site: Site, history: History) -> list[Channel]:
-    return list(filter(None, (channel(site, tag, history[tag]) for tag in site.tags)))
+    rows = _logged(history)
+    return list(filter(None, (channel(site, tag, history[tag][rows]) for tag in site.tags)))
 
 
 def soft_inputs(site: Site, history: History, target: str) -> tuple[Channel, ...]:

@@ -124,7 +124,7 @@ def tune(name: str, lesson: Lesson, tuner: str) -> tuple[Settings, bytes]:
     # With too little time for a search, it is better spent on one good fit.
     best = lesson.settings
     if left > SECONDS_AN_EXAMPLE * len(lesson):
-        best = search(cost, SPACES[name], tuner, lesson.deadline - allowed, best, seed=lesson.seed)
+        best = search(cost, SPACES[name], tuner, lesson.deadline - allowed, best, MOST_TRIALS, lesson.seed)
     start = lesson.start if best == lesson.settings else None
     deadline = max(lesson.deadline, time.monotonic() + allowed)
     return best, fit_predictor(name, replace(lesson, settings=best, start=start, deadline=deadline))

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import onnxruntime
+from pydantic import Field
 
 from denox_shared.arrays import Floats
 from denox_shared.errors import BadInput
@@ -42,7 +43,7 @@ class Graph(Part):
     """Without the batch axis."""
     reference_inputs: bytes
     """Little-endian float32."""
-    reference_outputs: tuple[tuple[float, ...], ...]
+    reference_outputs: tuple[tuple[float, ...], ...] = Field(min_length=1)
 
     @classmethod
     def of(cls, onnx: bytes, inputs: Floats) -> Self:

@@ -154,7 +154,9 @@ class Model(Part):
             role, unit = self.tags[name]
             if role != tag.role or (unit and tag.unit and unit != tag.unit):
                 raise BadInput(f"tag {name!r} had role {role!r} and unit {unit!r} in training")
-        if not site.combustion and self.readbacks != {name: setpoint.readback for name, setpoint in site.setpoints.items()}:
+        if not site.combustion and self.readbacks != {
+            name: setpoint.readback for name, setpoint in site.setpoints.items()
+        }:
             raise BadInput("its setpoints or their readbacks are not the site file's")
         for name in sorted({limit.tag for limit in site.limits} - self.targets.keys()):
             raise BadInput(f"it has no forecaster for {name!r}, which has a limit; train again")

@@ -104,7 +104,7 @@ class Trees:
         self._lesson, self._features, self._targets = lesson, features, targets
         self._settings = {**TREES, **lesson.settings, "seed": lesson.seed}
         matrices, starts = _matrices(features, lesson.weights, *lesson.split()), self._starts()
-        self._boosters = []
+        self._boosters, self._inherited = [], [each.num_boosted_rounds() if each else 0 for each in starts]
         for turn, (target, start) in enumerate(zip(targets.T, starts, strict=True)):
             for matrix, part in zip(matrices, lesson.split(), strict=True):
                 matrix.set_label(target[part])
@@ -126,7 +126,7 @@ class Trees:
         matrix = xgb.QuantileDMatrix(self._features, weight=self._lesson.weights, max_bin=BINS)
         for index, booster in enumerate(self._boosters):
             matrix.set_label(self._targets[:, index])
-            rounds = min(booster.num_boosted_rounds(), MOST_ROUNDS) // 3 + 2
+            rounds = (booster.num_boosted_rounds() - self._inherited[index]) // 3 + 2
             self._boosters[index] = xgb.train(_parameters(self._settings), matrix, rounds, xgb_model=booster)
             self._boosters[index].set_param({"device": "cpu"})
 

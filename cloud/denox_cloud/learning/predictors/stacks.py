@@ -10,8 +10,10 @@ from denox_cloud.learning.predictors.lesson import Lesson
 from denox_cloud.learning.predictors.linear import fit_linear
 from denox_shared.arrays import Floats
 
-RESIDUAL_SHARE, DIRECT_SHARE, NETWORK_SHARE = 0.55, 0.15, 0.3
+RESIDUAL_SHARE, DIRECT_SHARE, NETWORK_SHARE = 0.5, 0.15, 0.45
 """The blend's mix before the checked examples have their say."""
+TREES_HALF_GROWN = 2000
+"""The number of examples at which trees get half of their shares."""
 SHARE_DOUBT = 0.12
 """The standard deviation by which a share is expected to differ from plant to plant."""
 SOFT_MEMORY = 60
@@ -59,6 +61,7 @@ def blend(lesson: Lesson) -> bytes:
     fading = np.minimum(
         (max(lesson.horizons[residual_knots[-1]], 1) / np.maximum(lesson.horizons, 1)) ** 2, 1
     )
+    fading *= len(lesson) / (len(lesson) + TREES_HALF_GROWN)
     usual = np.vstack(
         [
             RESIDUAL_SHARE * residual_spread * fading,
