@@ -58,7 +58,7 @@ class JumpLatch:
             self._before = max(self._before, self._level(reading))
 
     def doubts(self, reading: float, condemned: bool) -> bool:
-        """Take in one cycle. A reading that another check has `condemned` can start a doubt but not end one."""
+        """Take in one cycle. A reading that another check has `condemned` can start a doubt, not end one."""
         if not math.isfinite(reading) or reading == self._last:
             self._gap += self._cycle
             self._doubted_for += bool(self._doubted_for)

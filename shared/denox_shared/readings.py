@@ -90,7 +90,7 @@ class Validator:
         }
 
     def expect(self, tag: str, reading: float) -> None:
-        """Evidence from outside the tag, such as a model or a second analyser, that a doubted rise is real."""
+        """Evidence, from a model or a second analyser, that a doubted rise is real."""
         if tag in self._latches:
             self._latches[tag].expect(reading)
 

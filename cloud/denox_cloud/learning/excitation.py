@@ -36,7 +36,7 @@ def held_steps(doses: Floats) -> Mask:
 
 
 def step_tests(doses: Floats) -> Mask:
-    """Rows of a long run of steps. Those between count too, since a test also moves the dose to follow the load."""
+    """Rows of a long run of steps. Those between count too, since a test also follows the load."""
     starts = np.flatnonzero(np.diff(held_steps(doses), prepend=False))[::2]
     starts = starts[np.diff(starts, prepend=-HOLD) >= HOLD]
     tested = np.zeros(len(doses), dtype=bool)

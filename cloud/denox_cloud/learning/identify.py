@@ -113,7 +113,7 @@ def _median(values: Floats, otherwise: float) -> float:
 
 
 def _removed(site: Site, history: History, running: Mask, tag: str, transform: Transform) -> float | None:
-    """What the reactor removes, in the transform's units, where an inlet analyser in the same unit shows it."""
+    """What the reactor removes, in the transform's units, where an inlet analyser of like unit shows it."""
     unit = site.tags[tag].unit
     inlets = [name for name in site.with_role("inlet_emission") if site.tags[name].unit == unit]
     if not inlets or site.tags[tag].role != "emission":
@@ -232,11 +232,15 @@ def _response(
             lag_s=fit.lags[index] * series.step,
         )
     role = site.tags[tag].role
-    sizes, assumption = (0.0, 0.0, 0.0), "no effect is assumed"
+    sizes: tuple[float, ...] = (0.0, 0.0, 0.0)
+    assumption = "no effect is assumed"
     if removed:
         sizes = tuple(removed * share for share in ASSUMED_EFFICIENCY)
         weakest, _, strongest = ASSUMED_EFFICIENCY
-        assumption = f"the last litre is assumed to remove {weakest:.0%} to {strongest:.0%} of what the average one does"
+        assumption = (
+            f"the last litre is assumed to remove {weakest:.0%} to {strongest:.0%}"
+            " of what the average one does"
+        )
     elif role in ASSUMED_ELASTICITY:
         sizes = ASSUMED_ELASTICITY[role]
         assumption = f"1 % more reagent is assumed to move it by {sizes[0]:g} to {sizes[2]:g} %"
@@ -253,7 +257,7 @@ def _response(
 
 
 def without_cross_effects(responses: list[Response]) -> list[Response]:
-    """Where a setpoint and a tag are each accounted for, an unidentified effect between them is taken as none."""
+    """Where a setpoint and a tag are each accounted for, an unidentified effect between them is none."""
     setpoints = {each.setpoint for each in responses if each.identified and each.slope < 0}
     tags = {each.tag for each in responses if each.identified}
     none = {"slope": 0.0, "slope_range": (0.0, 0.0), "evidence": "no effect was found, and none is assumed"}

@@ -103,5 +103,5 @@ class Controller(Supervisor):
         """Carry on from `other` without a bump. This one should have been stepped beside it until warm."""
         self.mode, self.vetoes, self._cause = other.mode, other.vetoes, other._cause
         self._time, self._written = other._time, dict(other._written)
-        self._observer.health.valves = other._observer.health.valves
+        self._observer.health.succeed(other._observer.health)
         self.restore(other.snapshot())

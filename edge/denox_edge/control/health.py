@@ -1,4 +1,4 @@
-"""Watches for what no single reading shows: long gaps, drift, a stuck valve, and a plant outside its envelope."""
+"""What no single reading shows: long gaps, drift, a stuck valve, and a plant outside its envelope."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -39,6 +39,10 @@ class Health:
     def faults(self) -> list[str]:
         """Each reason to hand back, as a clause, oldest first."""
         return list(self._standing)
+
+    def succeed(self, other: "Health") -> None:
+        """Only the controller that held the loop knows what the flows were asked to do."""
+        self.valves, self._standing = other.valves, dict(other._standing)
 
     def screen(self, good: Mapping[str, float], held: Mapping[str, float]) -> dict[str, Quality]:
         """Take in one cycle's readings, and name those that must not be believed after all."""

@@ -37,7 +37,7 @@ class Observer:
         limited = [limit.tag for limit in site.limits]
         self._limited = [each for tag, each in self.estimators.items() if tag in limited]
         self.health = Health(site, {c.tag: c for each in self._limited for c in each.forecaster.inputs})
-        # Gas reaches the stack a cycle or more after a dose moves. The rest of the dead time may be the analyser's.
+        # The shortest dead time is taken to be the analyser's own delay.
         self.delays = {
             tag: site.cycle
             * round(min((e.response.dead_time_s for e in each.effects), default=0) / site.cycle + 0.5)
@@ -69,7 +69,7 @@ class Observer:
         )
 
     def update(self, time: float, values: Mapping[str, float], demands: Mapping[str, float]) -> None:
-        """`values` has every tag, in the site file's order. `demands` are what the flows should have followed."""
+        """`values` has every tag, in the site file's order. The flows should have followed `demands`."""
         valid = self._validate(values, demands)
         self.health.judge(self.good, valid)
         self.held |= {tag: value for tag, value in self.good.items() if not math.isnan(value)}
@@ -146,7 +146,7 @@ class Observer:
 
 
 def _assumed_habits(site: Site) -> dict[str, Habits]:
-    """For analysers that no history has shown: they read a little under their limit, and may repeat for a while."""
+    """With no history: an analyser reads a little under its limit, and may repeat for a while."""
     run, jump = site.cycles(2 * MINUTE), math.log(1.8)
     return {
         limit.tag: Habits(usual_run=run, offset=OFFSET_SHARE * 0.7 * limit.max, rise=jump, fall=jump)

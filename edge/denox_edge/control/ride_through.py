@@ -1,4 +1,4 @@
-"""Keeps the dose on feedforward while an emission analyser is blind, so that no forecast can run away with it."""
+"""Keeps the dose on feedforward while an analyser is blind, so that no forecast can run away with it."""
 
 import math
 from collections import deque
@@ -47,7 +47,7 @@ class RideThrough:
         self._left = 1.0
 
     def blind(self, dose: float, load: float, need: float, jumped: bool) -> tuple[float, float]:
-        """The least and the most to dose. They close in on a dose that lies between the last plan and the usual.
+        """The least and the most to dose. They close in on a dose between the last plan and the usual.
 
         Only a falling load can lower them after that. If the reading `jumped`, the last plans saw its start.
         """

@@ -1,4 +1,4 @@
-"""The step test's moves: a dose held for a while, then stepped so that the emission swings well under its limit."""
+"""The step test's moves: doses held, then stepped, so that the emission swings under its limit."""
 
 import math
 
@@ -30,6 +30,8 @@ class Pattern:
         self._load = load
         self._held = self._hold = self._since_move = self.steps = 0
         self._aiming_low = False
+        self.exhausted = False
+        """The dose is as high as the test may take it."""
 
     @property
     def due(self) -> bool:
@@ -38,9 +40,10 @@ class Pattern:
     def next(
         self, level: float | None, owing: bool, load: float, strength: float, room: tuple[float, float]
     ) -> Floats:
-        """`level` is the emission as a share of its limit, and `strength` the most that it may fall per unit of
-        log dose. While an average is `owing`, no step goes down. `room` bounds the common dose. With no level,
-        the dose only follows the load.
+        """`level` is the emission as a share of its limit; with none, the dose only follows the load.
+
+        `strength` is the most that the level may fall per unit of log dose. While an average is `owing`,
+        every step aims low. `room` bounds the common dose.
         """
         site, load_change = self._site, load - self._load
         swing = min(max((HIGH_AIM - LOW_AIM) / strength, SMALLEST_STEP), self._largest)
@@ -60,6 +63,7 @@ class Pattern:
         elif abs(load_change) > min(max(LOAD_TOLERANCE / strength, SMALLEST_STEP), LARGEST_LOAD_ERROR):
             self._common, self._load = min(max(self._common + load_change, room[0]), room[1]), load
         self._held, self._since_move = self._held + 1, self._since_move + 1
+        self.exhausted = self._common > room[1] - SMALLEST_STEP
         return self._common + self._own
 
     def _move(self, step: float, load: float, room: tuple[float, float]) -> None:

@@ -1,4 +1,4 @@
-"""The automatic step test, which moves the doses so that a model can be trained where history hides the gain."""
+"""The automatic step test, which makes the data to train on where history hides the gain."""
 
 import math
 from collections import deque
@@ -27,7 +27,9 @@ LARGEST_STEP = 0.2
 KNOWN_WITHIN = 0.07
 """The gain's standard error, as a share of it."""
 HEADROOM, OWING = 0.92, 0.92
-"""Shares of a limit: the test starts only under the first, and makes no step down above the second."""
+"""Shares of a limit: the test starts only under the first, and only aims low above the second."""
+OFFER_SLACK = 0.04
+"""Keeps noise from withdrawing `ready` just as the operator enables."""
 PEAK = 1.2
 LEVEL_SPAN, PEAK_SPAN = 3 * MINUTE, 20 * MINUTE
 STRONGEST = 8.0
@@ -113,7 +115,7 @@ class StepTest(Supervisor):
 
     @property
     def known(self) -> bool:
-        """Whether each setpoint is known to lower some emission, and each emission to fall with some setpoint."""
+        """Whether every setpoint is known to lower some emission, and the other way round."""
         if len(self.gains) < len(self._tags):
             return False
         sure = np.array([each.errors < -KNOWN_WITHIN * each.slopes for each in self.gains.values()])
@@ -125,7 +127,7 @@ class StepTest(Supervisor):
         return self.outcome is not None and (self.known or self.stops < MOST_STOPS)
 
     def findings(self) -> list[dict[str, Any]]:
-        """Each gain so far and its standard error, in tag units per setpoint unit at the test's median dose."""
+        """Each gain so far and its standard error, in tag units per setpoint unit at the median dose."""
         if not self.gains:
             return []
         doses = np.exp(np.nanmedian(np.array(self._rows)[:, len(self._tags) : -2], axis=0))
@@ -149,9 +151,10 @@ class StepTest(Supervisor):
         return [(each.standing(now).so_far or 0) / each.limit.max for each in self._accounts]
 
     def _lack_of_headroom(self, now: float, rooms: Mapping[str, Room]) -> Iterator[str]:
+        offered = self.mode in (Mode.READY, Mode.IN_CONTROL)
         for limit, shares, average in zip(self.site.limits, self._shares, self._averages(now), strict=True):
-            if max(fmean(shares), self._level(shares), average) > HEADROOM:
-                yield f"{limit.tag} is above {HEADROOM:.0%} of its limit, which leaves a step test no headroom"
+            if max(fmean(shares), self._level(shares), average) > HEADROOM + OFFER_SLACK * offered:
+                yield f"{limit.tag} is above {HEADROOM:.0%} of its limit, so a step test has no headroom"
         for name, room in rooms.items():
             if not room.setpoint.least_dose <= room.working <= 0.95 * min(room.high, self._cap(name)):
                 yield f"{name} is off, or has no room for a step up"
@@ -159,7 +162,8 @@ class StepTest(Supervisor):
 
     def _trouble(self, now: float) -> Iterator[str]:
         for limit, shares in zip(self.site.limits, self._shares, strict=True):
-            highest = (limit.peak or PEAK * limit.max) / limit.max if limit in self._emissions else 1
+            can_fight = limit in self._emissions and self._pattern and not self._pattern.exhausted
+            highest = (limit.peak or PEAK * limit.max) / limit.max if can_fight else 1
             if fmean(shares) > highest:
                 yield f"{limit.tag} has run too high for the step test to go on"
         yield from self._flow_stopped()
@@ -172,7 +176,7 @@ class StepTest(Supervisor):
         return fmean(list(shares)[-self.site.cycles(LEVEL_SPAN) :])
 
     def _strength(self, index: int) -> float:
-        """The most that the emission may plausibly fall in one hold, as a share of its limit, per unit of log dose."""
+        """The most that the emission may fall in one hold, as a share of its limit, per unit of log dose."""
         account = self._accounts[index]
         if not (gains := self.gains.get(account.limit.tag)):
             return STRONGEST

@@ -55,7 +55,7 @@ class Supervisor(ABC):
     def step(
         self, time: datetime, readings: Mapping[str, float | None], dcs: DcsState | None = None
     ) -> Decision:
-        """Run one cycle. With no `dcs` and no [dcs] in the site file, the caller is the DCS and always enables."""
+        """Run one cycle. With no `dcs` and no [dcs] in the site file, the caller is the DCS."""
         if time.utcoffset() is None:
             raise BadInput("time must be an aware datetime")
         site, now = self.site, time.timestamp()

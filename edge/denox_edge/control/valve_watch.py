@@ -1,4 +1,4 @@
-"""Checks that a measured flow follows its demand. A stuck valve, an empty tank and a dead meter look alike."""
+"""Checks that a flow follows its demand. A stuck valve, an empty tank and a dead meter look alike."""
 
 import math
 from collections import deque

@@ -155,7 +155,7 @@ class Site(Section):
     """How long an estimate may stand in for a failed process input."""
     tags: Annotated[dict[str, Tag], Field(min_length=1, max_length=5000)]
     limits: tuple[Limit, ...] = ()
-    setpoints: dict[str, Setpoint] = {}
+    setpoints: dict[str, Setpoint] = Field(default_factory=dict)
     opcua: OpcUa | None = None
     mqtt: Mqtt | None = None
     dcs: Dcs | None = None

@@ -1,0 +1,159 @@
+"""A false or lost NOx reading, and a real upset that looks like one."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from denox_cloud.learning.train import train
+from denox_shared.readings import Quality
+from denox_simulator import faults
+from denox_simulator.plants import make_plant
+from denox_simulator.unit import Unit
+from tests.support.scenario import healthy, plant, play
+
+FAULT = range(70, 110)
+MAX_BLIND = 15
+FORTY_MINUTES = {
+    "purge": lambda p: faults.flagged(p, FAULT),
+    "lost": lambda p: faults.lost(p, FAULT),
+    "frozen": lambda p: faults.frozen(p, FAULT),
+    "zero gas": lambda p: faults.calibration_gas(p, FAULT, 0),
+    "span gas": lambda p: faults.calibration_gas(p, FAULT, 200),
+    "flagged zero gas": lambda p: faults.flagged(faults.calibration_gas(p, FAULT, 0), FAULT),
+    "flagged span gas": lambda p: faults.flagged(faults.calibration_gas(p, FAULT, 200), FAULT),
+    "exact zero": lambda p: faults.forced(p, FAULT, 0),
+    "exact span": lambda p: faults.forced(p, FAULT, 240),
+    "out of range": lambda p: faults.forced(faults.lost(p, FAULT), FAULT, 9999),
+    "zero then span": lambda p: faults.calibration_gas(faults.calibration_gas(p, FAULT, 200), FAULT[:8], 0),
+}
+KNOWN_TO_THE_DCS = ("purge", "lost", "out of range", "flagged zero gas", "flagged span gas")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *(("coal", name) for name in FORTY_MINUTES),
+        ("glass", "lost"),
+        ("glass", "zero gas"),
+        ("glass", "span gas"),
+    ],
+)
+def test_forty_false_minutes_are_ridden_through_then_handed_back_then_recovered_from(kind, name):
+    outcome, sound = play(FORTY_MINUTES[name](plant(kind, 240))), healthy(kind, 240)
+
+    handed_back = outcome.first(False, since=FAULT.start)
+    assert FAULT.start + MAX_BLIND - 6 <= handed_back <= FAULT.start + MAX_BLIND + 1  # a purge may adjoin it
+    ride = slice(FAULT.start, handed_back)
+    assert outcome.dose[ride].sum() == pytest.approx(sound.dose[ride].sum(), rel=0.08)
+    assert "nox has had no sound reading" in outcome.decisions[handed_back].reason
+    assert not any(each.ready for each in outcome.decisions[handed_back : FAULT.stop])
+
+    # With no flag the DCS's own loop chases the false reading, and the plant takes longer to come back.
+    known = name in KNOWN_TO_THE_DCS
+    assert outcome.first(True, since=FAULT.stop) <= FAULT.stop + (12 if known else 65)
+    assert outcome.nox[180:].mean() <= 1.04 * 50
+    if known:
+        assert outcome.nox[120:180].mean() <= 1.04 * 50
+        assert outcome.dose[FAULT.stop :].mean() == pytest.approx(sound.dose[FAULT.stop :].mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("kind", ["sludge", "cement"])
+@pytest.mark.parametrize("share", [0, 4])
+def test_on_an_sncr_test_gas_moves_the_dose_no_more_than_a_lost_reading_does(kind, share):
+    """The healthy dose answers upsets that no blind run can see, so a lost reading is the yardstick."""
+    base = plant(kind, 90)
+    false = play(faults.calibration_gas(base, FAULT, share * base.site.limits[0].max))
+    lost = play(faults.lost(base, FAULT))
+    ride = slice(FAULT.start, false.first(False, since=FAULT.start))
+    assert false.dose[ride].sum() == pytest.approx(lost.dose[ride].sum(), rel=0.08)
+
+
+@pytest.mark.parametrize("start", [44, 52, 60])
+def test_blindness_never_takes_the_dose_under_its_recent_ratio_to_load(start):
+    base = plant("cement", 80)
+    outcome = play(faults.lost(base, range(start, 80)))
+    ratio = outcome.dose / base.measured["flue_flow"]
+    heading = outcome.decisions[start - 1].advice["ammonia"] / base.measured["flue_flow"][start - 1]
+    assert ratio[start : start + 10].min() >= 0.9 * min(ratio[start - 15 : start].min(), heading)
+    assert ratio[start + 9] >= 0.95 * ratio[start + 4]  # the flow is measured with noise
+
+
+def test_a_blind_dose_follows_a_measured_rise_of_the_load():
+    blind = faults.lost(plant(minutes=90), FAULT)
+    risen = play(faults.upset(blind, range(72, 90), 1.15, measured=True))
+    assert risen.dose[83] / play(blind).dose[83] == pytest.approx(1.15, abs=0.05)
+
+
+@pytest.mark.parametrize("value", [0, 250])
+def test_spikes_are_dropped_and_do_not_hand_back(value):
+    spikes = range(40, 180, 13)
+    outcome = play(faults.forced(plant(), spikes, value))
+    assert all("nox" in outcome.decisions[minute].bad for minute in spikes)
+    assert outcome.first(False, since=30) is None
+    assert outcome.dose[40:].mean() == pytest.approx(healthy().dose[40:].mean(), rel=0.01)
+
+
+def test_the_tail_of_a_short_flagged_calibration_is_not_believed():
+    short = range(70, 76)
+    outcome = play(faults.flagged(faults.calibration_gas(plant(minutes=100), short, 240), short))
+    assert outcome.decisions[short.stop].bad["nox"] is Quality.JUMPED
+    assert "nox" not in outcome.decisions[short.stop + 5].bad
+    assert outcome.first(False, since=30) is None
+
+
+@pytest.mark.parametrize(("minutes", "handed_back"), [(5, 75), (30, 100)])
+def test_max_blind_sets_the_length_of_the_ride(minutes, handed_back):
+    base = plant(minutes=110).with_site(max_blind=f"{minutes}min")
+    assert play(faults.lost(base, FAULT)).first(False, since=30) == handed_back
+
+
+@pytest.mark.parametrize(
+    ("kind", "factor", "measured"),
+    [
+        ("cement", 1.8, False),
+        ("sludge", 1.8, False),
+        ("glass", 1.25, False),
+        ("coal", 1.3, False),
+        ("coal", 1.3, True),
+    ],
+)
+def test_a_real_large_step_is_believed_and_fought(kind, factor, measured):
+    outcome = play(faults.upset(plant(kind, 110), range(70, 110), factor, measured))
+    assert sum(each.bad.get("nox") is Quality.JUMPED for each in outcome.decisions) <= 4
+    assert outcome.first(False, since=30) is None
+    assert outcome.dose[70:85].max() > 1.15 * outcome.dose[60:70].mean()
+    assert outcome.nox[-10:].mean() < 0.9 * outcome.nox[70:90].max()
+
+
+def test_a_real_burst_is_fought_and_its_end_is_believed():
+    outcome = play(faults.upset(plant("cement", 120), range(70, 80), 1.6))
+    assert outcome.dose[70:85].max() > 1.15 * outcome.dose[69]
+    assert sum(each.bad.get("nox") is Quality.JUMPED for each in outcome.decisions) <= 6
+    assert outcome.first(False, since=30) is None
+
+
+@cache
+def model_with_second_analyser():
+    base = faults.with_second_analyser(make_plant("cement", 5, seed=100))
+    return train(base.site, Unit(base).record(), predictors=["ridge"]).model
+
+
+def test_drift_against_a_second_analyser_alarms_then_hands_back_until_it_is_calibrated():
+    drift = range(40, 240)
+    base = faults.drifting(faults.with_second_analyser(plant("cement", 300)), drift, -0.25)
+    outcome = play(base, model_with_second_analyser())
+    alarmed = next(minute for minute, each in enumerate(outcome.decisions) if "drift nox" in each.alarms)
+    handed_back = outcome.first(False, since=30)
+    assert drift.start + 30 < alarmed < handed_back < drift.stop - 30
+    assert outcome.decisions[handed_back - 1].bad["nox"] in (Quality.DRIFTING, Quality.FLAGGED)
+    assert drift.stop < outcome.first(True, since=handed_back) < drift.stop + 45
+
+
+def test_a_second_analyser_vouches_for_a_step_that_one_alone_would_doubt():
+    base = faults.upset(plant("cement", 100), range(70, 100), 2.6)
+    doubts = [
+        np.sum([each.bad.get("nox") is Quality.JUMPED for each in outcome.decisions])
+        for outcome in (play(faults.with_second_analyser(base), model_with_second_analyser()), play(base))
+    ]
+    assert doubts[0] <= 3 < doubts[1]
