@@ -26,7 +26,7 @@ def register(commands: Commands) -> None:
 
 
 def optimise(arguments: Namespace) -> Result:
-    """Find a boiler's Pareto front of NOx and efficiency, and write a schedule of air biases with a report."""
+    """Find a boiler's Pareto front of NOx and efficiency, and write a bias schedule with a report."""
     from denox_cloud.combustion import optimise as combustion
     from denox_cloud.combustion import report
     from denox_shared.errors import BadInput

@@ -24,19 +24,19 @@ class Landscape:
         self.region = Region(holds.biases[near], bias_ranges(site))
         self._usual = np.r_[self.region.usual, load, holds.conditions[near, 1:].mean(axis=0)]
         self._levels: dict[str, Floats] = {}
-        """Each outcome's low, middle and high reading at the usual biases, transformed."""
+        """Each outcome's low, middle and high reading at the usual biases, as levels."""
         for tag, surrogate in surrogates.items():
             explained = surrogate.change(self._usual, np.hstack([holds.biases, holds.conditions])[near])
             readings = ((holds.lowest, EXTREME), (holds.mean, 0.5), (holds.highest, 1 - EXTREME))
             self._levels[tag] = np.array(
-                [np.quantile(surrogate.transform.forward(of[tag][near]) - explained, q) for of, q in readings]
+                [np.quantile(surrogate.scale.level(of[tag][near]) - explained, q) for of, q in readings]
             )
 
     def expect(self, tag: str, biases: Floats) -> Floats:
         """The low, middle and high reading, each with a value per row of `biases`."""
         surrogate, rows = self._surrogates[tag], np.tile(self._usual, (len(biases), 1))
         rows[:, : biases.shape[1]] = biases
-        return surrogate.transform.inverse(self._levels[tag][:, None] + surrogate.change(self._usual, rows))
+        return surrogate.scale.reading(self._levels[tag][:, None] + surrogate.change(self._usual, rows))
 
     def objectives(self, biases: Floats) -> Floats:
         """Rows of NOx and heat loss. Both are minimised, as in paper 001's eq. 19 and unlike its eq. 18."""
@@ -54,7 +54,7 @@ class Landscape:
             excess.append(self.expect(self.keys.nox, biases)[1] / self.keys.nox_max - 1)
         for bound in self.keys.furnace.bounds.values():
             (lowest, _, highest), (low, high) = self.expect(bound.tag, biases), bound.at(self.load)
-            typical = self._surrogates[bound.tag].transform.typical
+            typical = self._surrogates[bound.tag].scale.typical
             excess.append(np.maximum(low - lowest, highest - high) / typical)
         return np.max(excess, axis=0)
 

@@ -21,7 +21,7 @@ def summary(schedule: Schedule) -> str:
     nox, efficiency = np.mean([gains(at) for at in schedule.loads], axis=0)
     return (
         f'With the goal "{schedule.goal}", the model expects NOx {nox:+.1%} and efficiency {efficiency:+.2%} '
-        "(relative) against the usual biases, averaged over the loads. Only a trial on the boiler can confirm it."
+        "(relative) against the usual biases, averaged over the loads. Only the boiler can confirm it."
     )
 
 

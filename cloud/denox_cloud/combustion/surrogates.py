@@ -44,10 +44,42 @@ class Terms:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """From a tag's readings to a level that a second-order surface can follow."""
+
+    transform: Transform
+    sign: int = 1
+
+    @classmethod
+    def of(cls, site: Site, tag: str, values: Floats) -> "Scale":
+        """NOx, CO and the losses that air can avoid all grow by factors, so their levels are logarithms."""
+        assert site.combustion
+        if tag == site.combustion.efficiency:
+            low, middle, high = np.quantile(values, [0.01, 0.5, 0.99])
+            ceiling = high + (high - low) / 2 + 0.01
+            return cls(Transform(power=0, typical=ceiling - middle, offset=ceiling), sign=-1)
+        typical = float(np.median(np.abs(values))) or 1.0
+        if tag in (site.combustion.nox, site.combustion.furnace.co.tag):
+            return cls(Transform(power=0, typical=1.1 * typical, offset=0.1 * typical))
+        return cls(Transform(power=1, typical=typical))
+
+    @property
+    def typical(self) -> float:
+        """The tag's units in one unit of level, at its usual reading."""
+        return self.transform.typical
+
+    def level(self, readings: Floats) -> Floats:
+        return self.sign * self.transform.forward(self.sign * readings)
+
+    def reading(self, levels: Floats) -> Floats:
+        return self.sign * self.transform.inverse(self.sign * levels)
+
+
+@dataclass(frozen=True)
 class Surrogate:
     predictor: str
     terms: Terms
-    transform: Transform
+    scale: Scale
     unit: float
     graph: Graph
     error: float
@@ -56,19 +88,16 @@ class Surrogate:
     """How much smaller that error is for knowing the biases' moves, from 0 to 1."""
 
     def change(self, before: Floats, after: Floats) -> Floats:
-        """Of the transformed tag, from the one row `before` to each row of `after`."""
+        """Of the tag's level, from the one row `before` to each row of `after`."""
         outputs = self.graph.run(self.terms.window(before, np.vstack([before, after])))[:, 0]
         return (outputs[1:] - outputs[0]) * self.unit
 
 
 def fit_surrogate(site: Site, holds: Holds, tag: str, predictors: Sequence[str]) -> Surrogate:
     """With whichever of `predictors` does best on the last part of the history."""
-    assert site.combustion
-    typical = float(np.median(np.abs(holds.mean[tag]))) or 1.0
-    multiplies = tag in (site.combustion.nox, site.combustion.furnace.co.tag)
-    transform = Transform(power=0 if multiplies else 1, typical=typical, offset=0.1 * typical * multiplies)
+    scale = Scale.of(site, tag, holds.mean[tag])
     earlier, later = holds.pairs()
-    level = transform.forward(holds.mean[tag])
+    level = scale.level(holds.mean[tag])
     changes = (level[later] - level[earlier])[:, None]
     unit = float(changes.std()) or 1.0
 
@@ -88,9 +117,9 @@ def fit_surrogate(site: Site, holds: Holds, tag: str, predictors: Sequence[str])
     return Surrogate(
         best,
         terms,
-        transform,
+        scale,
         unit,
         Graph.of(fit_predictor(best, lesson), lesson.windows),
-        error * unit * float(transform.slope(typical)),
+        error * unit * scale.typical,
         1 - error / blind_error if blind_error else 0.0,
     )

@@ -1,4 +1,4 @@
-"""A plan of trials. The best biases often lie where no crew has gone, and only the boiler can vouch for those."""
+"""Trials: the best biases often lie where no crew has gone, and only the boiler can vouch for those."""
 
 from collections.abc import Sequence
 

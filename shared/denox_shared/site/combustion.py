@@ -90,7 +90,7 @@ class Furnace(Section):
     bed_temperature: Bound
     total_air: Bound
     max_blind: Duration = 5 * MINUTE
-    """How long the biases stand still with no good reading of one of these or the load, before a hand-back."""
+    """How long biases stand still with no good reading of one of these or the load, before a hand-back."""
 
     @model_validator(mode="after")
     def _protects(self) -> Self:
