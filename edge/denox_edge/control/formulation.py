@@ -46,6 +46,7 @@ class Formulation:
         self._moves = np.kron(np.eye(len(site.setpoints)), np.eye(knots) - np.eye(knots, k=-1))
         self._travel = TRAVEL_PRICE * (MINUTE / site.cycle) ** 2 / horizon.gaps
         self._last_rank = max(each.rank for each in self._limits)
+        self._imbalance, self._usual_log_doses = _imbalance(list(site.setpoints), self.estimators)
 
     def problem(
         self,
@@ -75,11 +76,32 @@ class Formulation:
             travel = np.maximum(travel, -slopes * (price * leverage.sum() / each.usual_error))
         durations = horizon.durations.copy()
         durations[-1] += reach - horizon.length
-        reagent, travel = (shares[:, None] * durations).ravel(), (travel[:, None] * self._travel).ravel()
-        return Problem(reagent, self._moves, travel, risks, bounds)
+        quadratic = (self._moves.T * (travel[:, None] * self._travel).ravel()) @ self._moves
+        linear = np.zeros(len(quadratic))
+        if self._imbalance.any():
+            quadratic += np.kron(self._imbalance, np.diag(durations))
+            linear = np.kron(2 * self._imbalance @ (np.log(demands) - self._usual_log_doses), durations)
+        return Problem((shares[:, None] * durations).ravel(), self._moves, quadratic, linear, risks, bounds)
 
     def outlook(self, problem: Problem, plan: Floats) -> tuple[dict[Account, float], list[Limit]]:
         """Where each limit's present average ends under `plan`, and the limits whose present average is lost."""
         pairs = zip(self._limits, problem.risks, strict=True)
         expected = {each.account: each.expected(risk.values(plan)) for each, risk in pairs}
         return expected, [each.account.limit for each in self._limits if each.lost]
+
+
+def _imbalance(setpoints: list[str], estimators: Sequence[Estimator]) -> tuple[Floats, Floats]:
+    """The price of leaving the history's split between sides that share an emission, and the history's log doses.
+
+    The responses add up, so they cannot see that each side treats its own gas: what one is starved of, the
+    other cannot make up. That loss grows with the square of the imbalance, and with the total gain.
+    """
+    price, usual = np.zeros((len(setpoints), len(setpoints))), np.zeros(len(setpoints))
+    for estimator in estimators:
+        sides = [each.response for each in estimator.effects if each.response.slope < 0]
+        if len(sides) > 1:
+            at = [setpoints.index(side.setpoint) for side in sides]
+            usual[at] = np.log([estimator.transform.typical / side.gain_per_slope for side in sides])
+            slopes = -np.array([side.slope for side in sides])
+            price[np.ix_(at, at)] += (np.diag(slopes) - np.outer(slopes, slopes) / slopes.sum()) / 2
+    return price, usual

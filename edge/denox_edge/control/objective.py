@@ -49,13 +49,14 @@ class Problem:
     """What each knot costs at the present dose."""
     moves: Floats
     """The matrix from a plan to its moves."""
-    travel: Floats
-    """The price of each move, squared."""
+    quadratic: Floats
+    linear: Floats
+    """Together, the price of valve travel and of imbalance between sides."""
     risks: list[Risk]
     bounds: Bounds
 
     def cost(self, plans: Floats) -> Floats:
-        total = np.expm1(plans) @ self.reagent + np.square(plans @ self.moves.T) @ self.travel
+        total = np.expm1(plans) @ self.reagent + ((plans @ self.quadratic + self.linear) * plans).sum(axis=1)
         for risk in self.risks:
             total += np.logaddexp(0, risk.values(plans) @ risk.rows.T + risk.offsets) @ risk.weights
         return total
@@ -63,8 +64,8 @@ class Problem:
     def slopes(self, plan: Floats) -> tuple[Floats, Floats]:
         """The cost's gradient, and its curvature without the terms that could be negative."""
         reagent = np.exp(plan) * self.reagent
-        curvature = (self.moves.T * (2 * self.travel)) @ self.moves
-        gradient = reagent + curvature @ plan
+        curvature = 2 * self.quadratic
+        gradient = reagent + curvature @ plan + self.linear
         curvature += np.diag(reagent)
         for risk in self.risks:
             values = risk.values(plan)

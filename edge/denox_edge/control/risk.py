@@ -59,7 +59,7 @@ class LimitRisk:
         after = main.dead_time_s // site.cycle + np.unique(np.arange(5) * span // 2)
         softness = max((peak - self._limit.max) / 8, 0.005 * self._limit.max) * span
         self._peak_cover = horizon.cover(after, after + span)
-        self._peaks = np.outer([-peak * span, softness, 0.5], np.ones(len(after)))
+        self._peaks = np.outer([softness - peak * span, softness, 0.5], np.ones(len(after)))
 
     def reach(self, time: float) -> float:
         """Cycles until the last average that the plan touches has closed."""
@@ -75,7 +75,12 @@ class LimitRisk:
             # Every cycle ends an average, and a sample of them stands for the rest.
             later = horizon.length + self._length * np.array([0.05, 0.2, 0.5, 1])
             until = np.unique(np.r_[horizon.edges[1:-1:2], np.ceil(later)])
-            return until - self._length, until, np.diff(until, prepend=0) / self._length
+            # However long the window, the near ones keep a say, or a deficit would always be left for later.
+            return (
+                until - self._length,
+                until,
+                np.maximum(np.diff(until, prepend=0) / self._length, 0.5 / len(until)),
+            )
         edges = self.account.blocks(now + self._cycle, now + horizon.length * self._cycle)
         last_readings = np.ceil((edges - now) / self._cycle - 1e-3) - 1
         return last_readings[:-1], last_readings[1:].copy(), np.ones(len(edges) - 1)
@@ -118,6 +123,8 @@ class LimitRisk:
         after, until, banked, count, shares = self._books(time, delay, reach)
         cover, left = self._horizon.cover(after, until), until - after
         margins = self._margins(left, caution)
+        if self._sliding:
+            margins *= np.clip((count + left) / self._length, 0.02, 1)
         lost = banked + ((extremes * basis - limit.max) @ cover.T).min(axis=0) > 0
         self._present, self.lost = (cover[0], float(banked[0]), float(count[0] + left[0])), bool(lost[0])
         # An average that no dose can save is not chased: its remaining cycles only keep to the limit.
