@@ -5,7 +5,21 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from denox.commands import analyse, cloud, compare, demo, edge, fleet, history, learn, optimise, replay, sim
+from denox.commands import (
+    analyse,
+    cloud,
+    compare,
+    demo,
+    edge,
+    fleet,
+    history,
+    learn,
+    optimise,
+    replay,
+    report,
+    sim,
+    trial,
+)
 
 NEEDS_CLOUD = "this command needs the cloud extra ({} is missing); install denox[cloud]"
 
@@ -13,7 +27,21 @@ NEEDS_CLOUD = "this command needs the cloud extra ({} is missing); install denox
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="denox", description="Hold NOx under the permit with the least ammonia.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (demo, history, learn, compare, replay, analyse, fleet, optimise, sim, edge, cloud):
+    for group in (
+        demo,
+        history,
+        learn,
+        compare,
+        replay,
+        trial,
+        report,
+        analyse,
+        fleet,
+        optimise,
+        sim,
+        edge,
+        cloud,
+    ):
         group.register(commands)
     return parser
 

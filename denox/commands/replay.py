@@ -20,7 +20,6 @@ def replay(arguments: Namespace) -> Result:
     from denox_cloud.reports.comparison import as_text, score_rows
     from denox_cloud.savings import report
     from denox_cloud.savings.study import study
-    from denox_shared.errors import BadInput
     from denox_shared.files import output_path
     from denox_shared.history import read_history
     from denox_shared.model import load_model
@@ -28,8 +27,7 @@ def replay(arguments: Namespace) -> Result:
 
     site, price = load_site(arguments.site), arguments.price
     model = load_model(arguments.model, site)
-    if price is not None and not (0 < price < 1e12 and site.setpoints and report.yearly_use(site, 1)):
-        raise BadInput('--price must be above 0, and needs a readback with a unit such as "L/h" or "kg/h"')
+    report.check_price(site, price)
     name = f"{arguments.model.stem}-savings.html"
     path = output_path(
         arguments.out or arguments.model.parent, name, arguments.site, arguments.model, *arguments.history

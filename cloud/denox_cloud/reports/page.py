@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from denox_shared.files import replacing
 from denox_shared.site import Site
 
 BLUE, GREY, DARK, ORANGE = "#1f6fb2", "#9a9a9a", "#444444", "#c75100"
+FIGURE = re.compile(r"[-+\d.,:%/e ]+")
+"""A column of nothing else is set flush right, and does not wrap."""
 STYLE: dict[Any, Any] = {
     # The browser draws the text, so tag names in any script show.
     "svg.fonttype": "none",
@@ -57,9 +60,13 @@ class Page:
     def items(self, items: Iterable[str]) -> None:
         self._parts.append(("items", list(items)))
 
-    def table(self, rows: Iterable[Sequence[object]]) -> None:
-        """The first row is the header."""
-        self._parts.append(("table", list(rows)))
+    def table(self, rows: Iterable[Sequence[object]], folded: str = "") -> None:
+        """The first row is the header. With `folded`, the table opens from a line that says that."""
+        header, *body = ([str(cell) for cell in row] for row in rows)
+        figures = {
+            n for n in range(len(header)) if all(FIGURE.fullmatch("".join(row[n : n + 1])) for row in body)
+        }
+        self._parts.append(("table", (header, body, figures, folded)))
 
     @contextmanager
     def figure(self, description: str, panels: int = 1, height: float = 2.6) -> Iterator[list[Axes]]:

@@ -1,35 +1,44 @@
 """The savings study, in words that a manager can act on."""
 
+from collections.abc import Iterator, Sequence
+
+from denox_cloud.reports.amounts import amount_per
 from denox_cloud.reports.comparison import add_comparison, score_rows
 from denox_cloud.reports.page import Page
 from denox_cloud.savings.study import Study
-from denox_shared.durations import DAY, HOUR, MINUTE
+from denox_shared.durations import DAY
+from denox_shared.errors import BadInput
 from denox_shared.site import Site
 
 YEAR = 365 * DAY
-FLOW_PERIODS = {"s": 1.0, "min": MINUTE, "h": HOUR, "hr": HOUR, "d": DAY}
 
 
 def yearly_use(site: Site, flow: float) -> tuple[float, str] | None:
     """A year of `flow` and its unit, where the readback's unit is an amount per time, such as L/h."""
-    amount, _, period = site.tags[site.readbacks[0]].unit.partition("/")
-    return (flow * YEAR / FLOW_PERIODS[period], amount) if period in FLOW_PERIODS else None
+    unit = amount_per(site.tags[site.readbacks[0]].unit)
+    return (flow * YEAR / unit[1], unit[0]) if unit else None
+
+
+def check_price(site: Site, price: float | None) -> None:
+    if price is not None and not (0 < price < 1e12 and site.setpoints and yearly_use(site, 1)):
+        raise BadInput('--price must be above 0, and needs a readback with a unit such as "L/h" or "kg/h"')
+
+
+def yearly_lines(site: Site, flow: float, shares: Sequence[float], price: float | None) -> Iterator[str]:
+    """`shares` of `flow` are saved: the estimate, then the low and the high end."""
+    if yearly := yearly_use(site, flow):
+        saved, low, high = (share * yearly[0] for share in shares)
+        yield f"A year of such running: {saved:,.0f} {yearly[1]} saved, from {low:,.0f} to {high:,.0f}."
+        if price:
+            saved, low, high = saved * price, low * price, high * price
+            yield f"At {price:g} per {yearly[1]}: {saved:,.0f} a year, from {low:,.0f} to {high:,.0f}."
 
 
 def summary(site: Site, study: Study, price: float | None) -> list[str]:
     low, high = study.saving_range
     saving, recorded = study.saving(study.scores["denox"]), study.scores["recorded"]
     lines = [f"Estimated reagent saving: {saving:.1%}, from {low:.1%} to {high:.1%} across the gain's range."]
-    if yearly := yearly_use(site, recorded.reagent):
-        use, unit = yearly
-        lines.append(
-            f"A year of such running: {saving * use:,.0f} {unit} saved, from {low * use:,.0f} to {high * use:,.0f}."
-        )
-        if price:
-            money = price * use
-            lines.append(
-                f"At {price:g} per {unit}: {saving * money:,.0f} a year, from {low * money:,.0f} to {high * money:,.0f}."
-            )
+    lines += yearly_lines(site, recorded.reagent, (saving, low, high), price)
     before, after = recorded.compliance, study.scores["denox"].compliance
     if before is not None and after is not None:
         lines.append(
@@ -62,9 +71,10 @@ def savings_report(site: Site, study: Study, price: float | None) -> Page:
     page.table(score_rows(site, {f"denox, {name} gain": score for name, score in study.extremes.items()}))
     page.heading("How this was estimated")
     page.text(
-        "This is a replay, not a trial. The model's response to the recorded dose is taken out of the recorded "
-        "emissions, and its response to the new dose is put in. The tuned PID is the best of a wide grid, picked "
-        "with hindsight for these very days. A model that was trained on the same days flatters denox a little. "
-        "A negative saving means that the plant needs more reagent than it used in order to meet the permit."
+        "This is a replay, not a trial. The model's response to the recorded dose is taken out of the "
+        "recorded emissions, and its response to the new dose is put in. The tuned PID is the best of a "
+        "wide grid, picked with hindsight for these very days. A model that was trained on the same days "
+        "flatters denox a little. A negative saving means that the plant needs more reagent than it used in "
+        "order to meet the permit."
     )
     return page

@@ -11,15 +11,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from denox_shared.files import replacing
+from denox_shared.spreadsheet import as_text
 from denox_shared.table import History
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _STAMP = re.compile(r"[\d-]{10}T[\d:.]+Z")
-
-
-def header_for(tag: str) -> str:
-    """The tag's name, behind an apostrophe where a spreadsheet would run it as a formula."""
-    return f"'{tag}" if tag.startswith(FORMULA_STARTS) else tag
 
 
 def clean_columns(path: Path, tags: Sequence[str]) -> dict[str, int]:
@@ -30,9 +25,9 @@ def clean_columns(path: Path, tags: Sequence[str]) -> dict[str, int]:
         start = file.read(sum(2 * len(tag) + 4 for tag in tags) + 100)
     rows = csv.reader(io.StringIO(start, newline=""))
     headers, first = (next(rows, []), next(rows, [])) if start.startswith("time,") else ([], [])
-    if sorted(headers[1:]) != sorted(map(header_for, tags)) or not first or not _STAMP.fullmatch(first[0]):
+    if sorted(headers[1:]) != sorted(map(as_text, tags)) or not first or not _STAMP.fullmatch(first[0]):
         return {}
-    return {tag: headers.index(header_for(tag), 1) + 1 for tag in tags}
+    return {tag: headers.index(as_text(tag), 1) + 1 for tag in tags}
 
 
 def write_history(history: History, path: Path) -> None:
@@ -40,7 +35,7 @@ def write_history(history: History, path: Path) -> None:
     whole_seconds = not (milliseconds.view(np.int64) % 1000).any()
     stamps = np.datetime_as_string(milliseconds, unit="s" if whole_seconds else "ms", timezone="UTC")
     columns = [pa.array(stamps), *(pa.array(column, from_pandas=True) for column in history.values.T)]
-    headers = ["time", *map(header_for, history.tags)]
+    headers = ["time", *map(as_text, history.tags)]
     with replacing(path) as scratch:
         # Spreadsheets need the byte-order mark to read other than ASCII.
         encoding = "ascii" if "".join(headers).isascii() else "utf-8-sig"

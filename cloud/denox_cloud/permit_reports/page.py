@@ -1,0 +1,75 @@
+"""The permit report as a page."""
+
+import math
+from datetime import datetime
+
+from denox_cloud.permit_reports.tables import METHOD, PermitReport
+from denox_cloud.permit_reports.verdicts import Judged, basis_of, limit_name
+from denox_cloud.reports.page import BLUE, ORANGE, Page, local_times
+from denox_shared.site import Site
+
+MOST_ROWS, MOST_ROWS_UNFOLDED, MOST_POINTS = 2300, 35, 9000
+SECTIONS = ("Exceedances", "Doubted readings", "Monthly", "Daily", "Hourly", "Data")
+STAMPS = {"Monthly": "%Y-%m", "Daily": "%Y-%m-%d"}
+
+
+def permit_page(report: PermitReport) -> Page:
+    page = Page(report.title)
+    page.items(report.lines)
+    for warning in report.warnings:
+        page.text(warning, warning=True)
+    if report.judged:
+        page.heading("Limits")
+        _add_table(page, report, "Limits")
+    for judged in report.judged:
+        _add_plot(page, report.record.site, judged)
+    for name in SECTIONS:
+        if name in report.tables:
+            page.heading(name)
+            _add_table(page, report, name)
+    page.heading("How these figures were made")
+    page.items([*METHOD, *report.record.checked.raw.notes])
+    return page
+
+
+def _add_table(page: Page, report: PermitReport, name: str) -> None:
+    header, *rows = table = report.tables[name]
+    if not rows:
+        page.text("None.")
+        return
+    # One offset throughout says nothing that the time zone does not.
+    offsets = {row[1] for row in report.tables.get("Hourly", [])[1:]}
+    shown = [
+        n
+        for n, title in enumerate(header)
+        if title != "UTC offset" or (name not in STAMPS and len(offsets) != 1)
+    ]
+    stamp = STAMPS.get(name, "%Y-%m-%d %H:%M")
+    texts = [[_text(row[n], stamp) for n in shown] for row in table[: MOST_ROWS + 1]]
+    page.table(texts, folded=f"Show {len(texts) - 1:,} rows" * (len(rows) > MOST_ROWS_UNFOLDED))
+    if len(rows) > MOST_ROWS:
+        page.text(f"The spreadsheet has all {len(rows):,} rows.")
+
+
+def _text(cell: object, stamp: str) -> str:
+    if isinstance(cell, datetime):
+        return cell.strftime(stamp)
+    if isinstance(cell, float):
+        whole = cell.is_integer() or abs(cell) >= 1000
+        return f"{cell:,.{0 if whole else 2}f}" if math.isfinite(cell) else "-"
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)
+
+
+def _add_plot(page: Page, site: Site, judged: Judged) -> None:
+    averages, limit = judged.counted, judged.limit
+    every = len(averages.mean) // MOST_POINTS + 1
+    with page.figure(f"The averages of {limit_name(site, limit)}") as (axes,):
+        times = local_times(judged.moments[::every], site.zone)
+        marker = "." if len(times) < 100 else ""
+        axes.plot(times, averages.mean[::every], color=BLUE, marker=marker, label=f"{limit.label} average")
+        axes.axhline(limit.max, color=ORANGE, linestyle="--", label="limit")
+        if over := int(averages.exceeds.sum()):
+            every = over // MOST_ROWS + 1
+            times = local_times(judged.moments[averages.exceeds][::every], site.zone)
+            axes.plot(times, averages.mean[averages.exceeds][::every], ".", color=ORANGE, label="exceeded")
+        axes.set_ylabel(basis_of(site, limit))
