@@ -52,11 +52,12 @@ def check(arguments: Namespace) -> Result:
     """Try every address, type, permission and certificate, and the model, without writing to the plant."""
     import asyncio
 
-    from denox_edge.checkup import link_problems, model_problems
+    from denox_edge.checkup import cloud_problems, link_problems, model_problems
     from denox_shared.site import load_site
 
     site = load_site(arguments.site)
     problems = asyncio.run(link_problems(site, arguments.state, CHECK_TIMEOUT))
+    problems += cloud_problems(site, CHECK_TIMEOUT)
     if arguments.model:
         problems += model_problems(site, arguments.model)
     verdict = f"Problems: {len(problems)}." if problems else f"No problem found for {site.mode} mode."

@@ -1,9 +1,11 @@
 """Everything that would keep the agent from working, found without a write."""
 
+from contextlib import closing
 from pathlib import Path
 
 from denox_edge.links.plant import PlantLink, address_problems
 from denox_edge.lock import make_folder
+from denox_edge.uplink import cloud_connection
 from denox_shared.errors import BadInput
 from denox_shared.model import load_model
 from denox_shared.schedule import load_schedule
@@ -21,6 +23,19 @@ async def link_problems(site: Site, state: Path, timeout: float) -> list[str]:
         return problems + await link.check(timeout)
     finally:
         await link.close()
+
+
+def cloud_problems(site: Site, timeout: float) -> list[str]:
+    if not site.cloud:
+        return []
+    # With an id of its own, the check does not evict a running agent.
+    visitor = site.model_copy(update={"cloud": site.cloud.model_copy(update={"client_id": None})})
+    try:
+        with closing(cloud_connection(visitor, "check")) as connection:
+            connection.start()
+            return [] if connection.wait_until_up(timeout) else [f"cloud: {connection.trouble}"]
+    except BadInput as error:
+        return [f"cloud: {error}"]
 
 
 def model_problems(site: Site, path: Path) -> list[str]:

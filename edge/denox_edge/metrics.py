@@ -12,6 +12,7 @@ from denox_edge.control.decision import Mode
 from denox_edge.cycle import Cycle
 from denox_edge.links.link import Outcome
 from denox_edge.outbox import Outbox
+from denox_edge.uplink import Uplink
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +20,8 @@ log = logging.getLogger(__name__)
 class Metrics:
     """An observer of the agent."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, outbox: Outbox, uplink: Uplink | None = None) -> None:
+        self._outbox, self._uplink = outbox, uplink
         self._last: Cycle | None = None
         self._last_at = 0.0
         self._writes = Counter(dict.fromkeys(Outcome, 0))
@@ -38,6 +39,8 @@ class Metrics:
         yield _metric("writes_total", "Setpoints sent", writes, "outcome")
         yield _metric("outbox_dropped_total", "Cycles that the outbox lost", {"": self._outbox.dropped})
         yield _metric("outbox_up", "The last commit succeeded", {"": self._outbox.trouble is None})
+        if self._uplink:
+            yield _metric("uplink_up", "Cycles reach the cloud", {"": self._uplink.trouble is None})
         if (cycle := self._last) is None:
             return
         decision, averages = cycle.decision, cycle.decision.averages

@@ -51,7 +51,7 @@ def open_agent(
         if site.gateway.metrics_port is not None:
             from denox_edge.metrics import Metrics
 
-            agent.observers.append(metrics := Metrics(outbox))
+            agent.observers.append(metrics := Metrics(outbox, uplink))
             stack.enter_context(metrics.served(site.gateway.metrics_port))
         try:
             yield agent

@@ -9,6 +9,9 @@ from numpy.testing import assert_array_equal
 
 from denox_cloud import store
 from denox_edge import parcels
+from denox_edge.checkup import cloud_problems
+from denox_edge.metrics import Metrics
+from denox_edge.outbox import Outbox
 from denox_edge.store import FILE_NAME, Entry
 from denox_edge.uplink import Uplink
 from denox_shared.messages import Ack, batch_id, decode
@@ -177,5 +180,18 @@ def test_another_sites_outbox_is_never_sent(site, state):
     [({"username": "boiler"}, "another site's"), ({"password_env": "UNSET_FOR_DENOX"}, "is not set")],
 )
 def test_bad_credentials_are_reported_and_raise_nothing(site, state, change, cause):
-    with Uplink(site.model_copy(update={"cloud": site.cloud.model_copy(update=change)}), state) as uplink:
+    broken = site.model_copy(update={"cloud": site.cloud.model_copy(update=change)})
+    with Uplink(broken, state) as uplink:
         until(lambda: cause in (uplink.trouble or ""))
+    assert cause in cloud_problems(broken, 60)[0]
+
+
+def test_the_check_and_the_metric_show_whether_the_cloud_answers(home, site, state):
+    state.mkdir()
+    with closing(Outbox(site, state)) as outbox, Uplink(site, state) as uplink:
+        registry = Metrics(outbox, uplink).registry
+        until(lambda: registry.get_sample_value("denox_uplink_up") == 0)
+        assert home.public_url in cloud_problems(site, 0.1)[0]
+        with broker_of(home), ingesting(home):
+            assert cloud_problems(site, 60) == []
+            until(lambda: registry.get_sample_value("denox_uplink_up") == 1)

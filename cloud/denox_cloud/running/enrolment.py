@@ -30,7 +30,7 @@ def enrol(home: Home, site: Site, out: Path, replace: bool = False) -> dict[str,
         write_private(password, access.set_password(home.broker_files, key))
     add_event(home.db, site.name, "enrolled", key, "The gateway was given a new password.")
     trust = {"ca": ca} if home.public_url.startswith("mqtts") else {}
-    login = {"username": key, "password_file": password}
+    login: dict[str, str | Path] = {"username": key, "password_file": password}
     return {"url": home.public_url, **trust, **login, "model_key": public_text(signing_key(home))}
 
 
