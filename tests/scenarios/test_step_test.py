@@ -10,7 +10,6 @@ from denox_simulator import faults
 from denox_simulator.truth import true_gain
 from tests.support.scenario import Desk, plant, play, with_setpoint
 
-
 CALM = 5
 """Weather in which the as-found loop leaves headroom from the start."""
 
