@@ -25,8 +25,8 @@ def demo(arguments: Namespace) -> Result:
     except OSError as error:
         raise BadInput(f"--out: cannot make the folder {arguments.out}: {error.strerror}") from None
     # Being told to stop must also stop the cloud's processes, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     outcome, report = run_demo(arguments.out), arguments.out / REPORT
     table = as_text(score_rows(outcome.plant.site, outcome.scores))
     data = {

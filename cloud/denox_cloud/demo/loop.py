@@ -50,7 +50,7 @@ class Watch:
 
 
 async def control(unit: Unit, model: Model, home: Home, folder: Path) -> tuple[int, list[Cycle]]:
-    """Run to the plant's end. Returns the number of the agent's cycles, and those in which a model took over."""
+    """Run to the plant's end. Returns how many cycles there were, and those in which a model took over."""
     site = _wired(unit, home, folder)
     async with Served(unit, [OpcUaFace(site)], operator=True) as served:
         with open_agent(site, Controller(site, model), folder / "gateway") as agent:

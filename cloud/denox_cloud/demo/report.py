@@ -49,8 +49,8 @@ def demo_report(outcome: Outcome) -> Page:
     page.text(scenario.DESCRIPTION)
     page.heading("Against PID control")
     page.text(
-        "All three meet the same weather and the same ageing. The tuned PID is the best of a wide grid, picked "
-        "with hindsight for these very days. The as-found loop is the one that made the history."
+        "All three meet the same weather and the same ageing. The tuned PID is the best of a wide grid, "
+        "picked with hindsight for these very days. The as-found loop is the one that made the history."
     )
     add_comparison(page, site, outcome.traces, outcome.scores)
     page.heading("The outer loop")

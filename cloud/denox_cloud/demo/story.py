@@ -1,10 +1,11 @@
 """The demo from start to end."""
 
 import asyncio
+import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -77,7 +78,11 @@ def _cloud(scratch: Path, log: Path) -> Iterator[Home]:
         retraining = {"review_every": "1d", "look_every": "200ms", "predictors": PREDICTORS}
         home = make_home(scratch / "cloud", port=0, retraining=retraining)
         stack.callback(home.db.dispose)
+        # The agent's alarms go to the log too, and not between the demo's own lines.
         log.unlink(missing_ok=True)
+        handler = stack.enter_context(closing(logging.FileHandler(log, encoding="utf-8")))
+        logging.root.addHandler(handler)
+        stack.callback(logging.root.removeHandler, handler)
         stack.enter_context(running(home, log_file=log))
         yield home
 

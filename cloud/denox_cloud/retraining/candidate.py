@@ -6,6 +6,7 @@ Each forecaster and soft sensor is judged by itself, and only those that pass re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,15 +14,16 @@ from denox_cloud.learning.train import train
 from denox_cloud.retraining.recency import fit_recent_sensor
 from denox_cloud.retraining.responses import Second, second_opinions, with_responses
 from denox_cloud.rollout.gate import Check, check_gain, check_part, check_replay
-from denox_cloud.rollout.measures import JOB_WORDS, Job, measure
+from denox_cloud.rollout.measures import JOB_WORDS, Job, measure, pooled
 from denox_shared.errors import BadInput
-from denox_shared.model import Forecaster, Model, Target
+from denox_shared.model import Forecaster, Model, SoftSensor, Target
 from denox_shared.readings import Quality, check_history
 from denox_shared.site import Site
 from denox_shared.table import History
 
 FEWEST_NEW_ROWS = 150
 UNSEEN_SHARE_OF_NEW, MOST_UNSEEN_SHARE = 1 / 3, 1 / 4
+SENSOR_UNSEEN_SHARE, SENSOR_FITS = 3 / 4, 4
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,11 @@ def retrain(
     agreeing = [each.old for each in opinions if not each.differs]
     confirms = bool(agreeing) and all(each in agreeing for each in current.responses if each.identified)
     changed, model = [each for each in opinions if each.differs and may_change_response], None
-    if changed and all([bench.passes(check_gain(site, each.new, each.old)) for each in changed]):  # noqa: C419
+    plausible = [bench.passes(check_gain(site, each.new, each.old)) for each in changed]
+    if changed and all(plausible):
         model = bench.with_new_forecasters(current, changed)
     changes_response = model is not None
-    model = bench.with_new_sensors(model or bench.with_new_forecasters(current, []) or current)
+    model = bench.with_new_sensors(model or bench.with_new_forecasters(current, []) or current, new_rows)
     return Verdict(
         None if model.targets == current.targets else model, bench.checks, changes_response, confirms
     )
@@ -97,7 +100,7 @@ class _Bench:
     def with_new_forecasters(self, current: Model, changed: list[Second]) -> Model | None:
         """None if a changed response fails."""
         trained, targets = self._trained(with_responses(current, changed)), {}
-        # A response is judged by the forecaster that is built on it, and the two go out together or not at all.
+        # A response is judged by the forecaster built on it, and the two go out together or not at all.
         note = ", on the new response" * bool(changed)
         for tag, old in current.targets.items():
             new = trained.targets[tag]
@@ -118,16 +121,31 @@ class _Bench:
             return model if self.passes(replace(replay, name=replay.name + note)) else None
         return model
 
-    def with_new_sensors(self, model: Model) -> Model:
-        """A soft sensor has no reading to correct it, so one that passes is fitted again, to the newest row."""
-        targets = dict(model.targets)
-        for tag, old in model.targets.items():
-            tried = fit_recent_sensor(self.site, self.good.rows(0, self.cut), tag)
-            if tried and self._better(tag, "soft_sensor", old.model_copy(update={"soft_sensor": tried}), old):
-                sensor = fit_recent_sensor(self.site, self.good, tag)
-                targets[tag] = old.model_copy(update={"soft_sensor": sensor or tried})
+    def with_new_sensors(self, model: Model, new_rows: int) -> Model:
+        targets = {
+            tag: old.model_copy(update={"soft_sensor": self._sensor(tag, old, new_rows) or old.soft_sensor})
+            for tag, old in model.targets.items()
+        }
         seen = {"trained_at": datetime.now(UTC), "last_row": datetime.fromtimestamp(self.good.times[-1], UTC)}
         return model.model_copy(update={"targets": targets, "origin": model.origin.model_copy(update=seen)})
+
+    def _sensor(self, tag: str, old: Target, new_rows: int) -> SoftSensor | None:
+        """No reading corrects a soft sensor, so it must learn up to the newest row, and none is left unseen.
+
+        It is therefore fitted at several earlier rows too, and each fit is judged on the rows that follow.
+        """
+        site, good, sensor = self.site, self.good, None
+        first = len(good) - int(min(SENSOR_UNSEEN_SHARE * new_rows, MOST_UNSEEN_SHARE * len(good)))
+        edges = np.linspace(first, len(good), SENSOR_FITS + 1).astype(int).tolist()
+        tried, current = [], []
+        for start, stop in pairwise(edges):
+            if not (sensor := fit_recent_sensor(site, good.rows(0, start), tag, sensor)):
+                return None
+            new = old.model_copy(update={"soft_sensor": sensor})
+            tried.append(measure(site, good.rows(0, stop), tag, new, "soft_sensor", start))
+            current.append(measure(site, good.rows(0, stop), tag, old, "soft_sensor", start))
+        check = check_part(f"soft sensor of {tag}", pooled(tried), pooled(current), refitted=True)
+        return fit_recent_sensor(site, good, tag) if self.passes(check) else None
 
     def _trained(self, keep: Model | None) -> Model:
         seen = self.history.rows(0, self.cut)
@@ -139,7 +157,7 @@ class _Bench:
 
 
 def _as_wide(new: Forecaster | None, old: Forecaster | None) -> Forecaster | None:
-    """The envelope keeps what the plant has done before, or a calm month would make an ordinary day an alarm."""
+    """The envelope keeps what the plant did before, or after a calm month a usual day would alarm."""
     if not new or not old:
         return new
     before = {each.tag: each for each in old.inputs}

@@ -1,4 +1,4 @@
-"""Training runs. The database is the truth and the queue only a hint, so a job may come twice or not at all."""
+"""Training runs. The queue is only a hint beside the database, so a job may come twice or not at all."""
 
 import secrets
 import time
@@ -29,7 +29,7 @@ OPEN = runs.c.status.in_([State.QUEUED.value, State.RUNNING.value])
 
 
 def request(db: Engine, name: str, who: str, start_from: str | None = None) -> int:
-    """Ask for a run on the history so far, and return its id. A run that is still open answers the request."""
+    """Ask for a run on the history so far, and return its id. One that is still open serves instead."""
     if not (span := stored_span(db, name)):
         raise BadInput(f"no cycle of {name} is stored yet")
     if start_from is not None:

@@ -59,6 +59,6 @@ def keep_scheduling(home: Home, stopping: threading.Event) -> None:
             scheduler.look()
             trouble = None
         except Exception as error:
-            if trouble != type(error):
+            if trouble is not type(error):
                 log.error("Nothing is retrained while the database or the queue fails: %s", error)
             trouble = type(error)

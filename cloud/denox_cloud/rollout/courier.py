@@ -1,4 +1,4 @@
-"""The cloud's end of model delivery. Gateways ask and report; all that it must remember is in the database."""
+"""The cloud's end of model delivery. Gateways ask and report, and the database remembers."""
 
 import gzip
 import io

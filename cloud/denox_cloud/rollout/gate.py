@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from denox_cloud.learning.identify import SMALLEST_ELASTICITY
+from denox_cloud.learning.evidence import SMALLEST_ELASTICITY
 from denox_cloud.rollout.measures import Measure
 from denox_edge.control.controller import Controller
 from denox_shared.durations import HOUR
@@ -16,12 +16,14 @@ from denox_shared.table import History
 from denox_simulator.replay import ClosedLoop
 from denox_simulator.rig import run
 
-WIDEST_BAND = 6.0
-"""Half its width, in mean errors. An honest band on a bell curve has about 2."""
+WIDEST_BAND = 10.0
+"""Half its width, in mean errors. An honest band has about 2 in the long run, and far more in a calm week."""
 LARGEST_GAIN_CHANGE = 3.0
 REPLAY, MOST_REPLAY_CYCLES, WARM_UP_CYCLES = 10 * HOUR, 2000, 64
 MORE_REAGENT, MORE_EXCESS, LESS_CONTROL = 0.005, 0.002, 0.02
 """What chance alone makes of a short replay: shares of the reagent, of the limit and of the time."""
+PRICE_OF_EXCESS = 20.0
+"""The share of reagent that it is worth to lower the mean excess by a share of the limit."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,20 @@ class Check:
     figures: dict[str, float] = field(default_factory=dict)
 
 
-def check_part(name: str, candidate: Measure | None, current: Measure | None) -> Check:
-    """Both are measured on the same readings, which neither has learnt from."""
+def check_part(
+    name: str, candidate: Measure | None, current: Measure | None, refitted: bool = False
+) -> Check:
+    """Both are measured on the same readings, which neither has learnt from.
+
+    A part that is `refitted` afterwards gets a new band, so this one need only hold more than the current.
+    """
     if candidate is None:
         return Check(name, False, "too few unseen readings to judge it on")
     faults = {
         "no better than the current model": current and not candidate.error < current.error,
         "no better than persistence": not candidate.error < candidate.persistence,
-        "its band is too narrow": not candidate.coverage >= candidate.least_coverage,
+        "its band is too narrow": not candidate.coverage >= candidate.least_coverage
+        and not (refitted and current and candidate.coverage > current.coverage),
         "its band is too wide": candidate.reach > WIDEST_BAND * candidate.error
         and not (current and candidate.reach <= current.reach),
     }
@@ -89,8 +97,7 @@ def check_replay(site: Site, history: History, candidate: Model, current: Model)
         "it goes further over the limit": comparable and excess > MORE_EXCESS,
         # More reagent is no fault where it buys compliance, or where the other left the loop to the DCS.
         "it uses more reagent": comparable
-        and reagent > MORE_REAGENT * old[0]
-        and excess > -MORE_EXCESS
+        and reagent > (MORE_REAGENT + PRICE_OF_EXCESS * max(-excess, 0)) * old[0]
         and in_control < LESS_CONTROL,
         "it hands back more": in_control < -LESS_CONTROL,
         "the guard fires": vetoes > 0,

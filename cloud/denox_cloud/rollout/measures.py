@@ -1,7 +1,8 @@
 """How one learnt part of a model does on a stretch of history, in the tag's own unit."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 import numpy as np
@@ -33,7 +34,7 @@ class Measure:
     error: float
     """The mean absolute error."""
     persistence: float
-    """The same, of assuming no change. For a soft sensor, that is the mean of the stretch before."""
+    """The same, of assuming no change. For a soft sensor, that is the mean of its training."""
     coverage: float
     """The share of readings inside the 90 % band."""
     reach: float
@@ -47,7 +48,7 @@ class Measure:
 
 
 def measure(site: Site, good: History, tag: str, target: Target, job: Job, first_row: int) -> Measure | None:
-    """From `first_row` on, while the plant runs. None if the target lacks that part, or readings are too few."""
+    """From `first_row` on, while the plant runs. None without that part, or with too few readings."""
     part, readings = getattr(target, job), np.where(running(site, good), good[tag], np.nan)
     if part is None or np.count_nonzero(~np.isnan(readings[first_row:])) < FEWEST_READINGS:
         return None
@@ -67,17 +68,24 @@ def measure(site: Site, good: History, tag: str, target: Target, job: Job, first
     )
 
 
+def pooled(measures: Iterable[Measure | None]) -> Measure | None:
+    """Several stretches as one."""
+    table = np.array([astuple(each) for each in measures if each])
+    if not len(table):
+        return None
+    return Measure(int(table[:, 0].sum()), *np.average(table[:, 1:], axis=0, weights=table[:, 0]).tolist())
+
+
 def _estimates(site: Site, good: History, readings: Floats, sensor: SoftSensor, first_row: int) -> Floats:
-    found, before = estimate_along(site, good, sensor, first_row), readings[:first_row]
-    before = before[~np.isnan(before)][-len(found.rows) :]
-    level = np.full(len(found.rows), before.mean() if len(before) else sensor.level)
+    found = estimate_along(site, good, sensor, first_row)
+    level = np.full(len(found.rows), sensor.level)
     return np.array([readings[found.rows], found.value, found.low, found.high, level])
 
 
 def _forecasts(
     site: Site, good: History, readings: Floats, target: Target, forecaster: Forecaster, first_row: int
 ) -> Floats:
-    """A disturbance forecast gets the effect of the doses that followed, so that two responses can be compared."""
+    """A disturbance forecast gets the effect of the doses that followed, so two responses compare."""
     dosed = forecaster is target.disturbance
     focus = site.cycles(DISTURBANCE_FOCUS if dosed else READING_FOCUS)
     index = int(np.abs(np.array(forecaster.horizons) - focus).argmin())

@@ -1,4 +1,4 @@
-"""The tables of models, their releases and training runs. A change here needs a revision in migrations/versions."""
+"""Models, their releases and training runs. A change here needs a revision in migrations/versions."""
 
 from sqlalchemy import (
     JSON,

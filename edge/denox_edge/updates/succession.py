@@ -35,7 +35,7 @@ class Succession:
         self._followed: Future[None] = self._side.submit(lambda: None)
 
     def offer(self, order: Order, model: Model, *, shadow: bool = True) -> None:
-        """From any thread. It ends the trial before it. Without `shadow`, `model` is the one to fall back on."""
+        """From any thread. It ends any trial. Without `shadow`, `model` is the one to fall back on."""
         trial = Trial(self.controller.site, model, shadow=shadow, forced=order.consent is Consent.FORCED)
         self._offers.put(_Running(order, trial))
 

@@ -1,4 +1,4 @@
-"""A second controller that follows the first and writes nothing: a new model in shadow, or the old one after."""
+"""A second controller that follows the first and writes nothing: the new model, and later the old."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Takes orders from the cloud, on a thread of its own. Nothing here raises into the agent or makes it wait."""
+"""Takes orders from the cloud, on a thread of its own. It never raises into the agent or makes it wait."""
 
 import logging
 import threading
