@@ -64,10 +64,11 @@ def time_training(days: int, tags: int) -> None:
     values = np.hstack([np.resize(recorded.values, (rows, len(recorded.tags))), walks])
     began, cpu = time.monotonic(), time.process_time()
     model = train(site, History(recorded.start, site.cycle, tuple(site.tags), values)).model
+    wall, cpu = time.monotonic() - began, time.process_time() - cpu
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
-        f"{days} days of {len(site.tags)} tags, {len(site.targets)} to predict: {time.monotonic() - began:.0f} s, "
-        f"{time.process_time() - cpu:.0f} s of CPU, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB, "
-        f"model file {len(encode_model(model)) / 1e6:.1f} MB"
+        f"{days} days of {len(site.tags)} tags, {len(site.targets)} to predict: {wall:.0f} s, "
+        f"{cpu:.0f} s of CPU, {memory:.2f} GB, model file {len(encode_model(model)) / 1e6:.1f} MB"
     )
 
 

@@ -1,8 +1,8 @@
 """XGBoost against paper 000's rivals for the initial dose, with repeated runs and paired t-tests.
 
 Each run is a fresh simulated history of one plant, split by time. All models see the inputs that denox gives
-its own initial-dose model, and have the settings of the paper's table 4. CatBoost is not a dependency of
-denox: `pip install catboost` adds it to the table.
+its own initial-dose model, and have the settings of the paper's table 4. Each p is of its RMSE against
+XGBoost's. CatBoost is not a dependency of denox: `pip install catboost` adds it to the table.
 """
 
 from argparse import ArgumentParser
@@ -85,15 +85,14 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
     runs = [one_run(arguments.kind, arguments.days, seed) for seed in range(arguments.runs)]
-    print(
-        f"Simulated {arguments.kind}, {arguments.runs} runs of {arguments.days} days; p is against xgboost's RMSE"
-    )
+    print(f"Simulated {arguments.kind}, {arguments.runs} runs of {arguments.days} days")
     rmse = {name: [run[name].rmse for run in runs] for name in runs[0]}
     for name in sorted(rmse, key=lambda name: np.mean(rmse[name])):
         r2, mae = [run[name].r2 for run in runs], np.mean([run[name].mae for run in runs])
         chance = "" if name == "xgboost" else f", p {ttest_rel(rmse[name], rmse['xgboost']).pvalue:.3f}"
         print(
-            f"{name:14} R² {np.mean(r2):.3f} ± {np.std(r2, ddof=1):.3f}, MAE {mae:.2f}, RMSE {np.mean(rmse[name]):.2f}{chance}"
+            f"{name:14} R² {np.mean(r2):.3f} ± {np.std(r2, ddof=1):.3f}, "
+            f"MAE {mae:.2f}, RMSE {np.mean(rmse[name]):.2f}{chance}"
         )
 
 

@@ -108,7 +108,7 @@ def predict(arguments: Namespace) -> Result:
     count = sum(len(each.rows) for each in found.values())
     lines = [f"Wrote {count:,} {'forecasts' if horizon else 'estimates'} to {path}."]
     for tag in model.targets:
-        rows = found[tag].rows if tag in found else []
+        rows = found[tag].rows.tolist() if tag in found else []
         if len(rows) < len(checked.raw):
             lines.append(
                 f"{tag}: {len(checked.raw) - len(rows):,} rows have none, for want of good readings."

@@ -70,7 +70,8 @@ def hold_contest(
     # On rows that it trained on, the earlier model would look better than it is, and so would its offspring.
     fair = start and (examples.rows >= start.first_new_row).mean() >= FEWEST_UNSEEN_SHARE
     seen, unseen = examples.split(start.first_new_row if start and fair else 0)
-    scored, errors, settings, took = lesson[unseen], {}, {}, {}
+    scored, settings, took = lesson[unseen], {}, {}
+    errors: dict[str, Floats] = {}
 
     def enter(name: str, onnx: bytes) -> None:
         errors[name] = (scored.changes - run_onnx(onnx, scored.windows)) * examples.window.unit

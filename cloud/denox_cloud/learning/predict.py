@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,8 @@ def _band_scales(
     errors = np.r_[target, np.full(ahead, np.nan)][rows + ahead] - value
     needed = (np.abs(errors) / (np.where(errors > 0, above, -below) + 1e-12)).tolist()
     # Forecasts that overlap miss together, so the further they look the less each one tells.
-    step, scale, scales, judged = BAND_STEP * min(1, 5 / ahead), 1.0, [], 0
+    step, scale, judged = BAND_STEP * min(1, 5 / ahead), 1.0, 0
+    scales: list[float] = []
     for due in np.searchsorted(rows, rows - ahead, side="right").tolist():
         for earlier in range(judged, due):
             if not math.isnan(needed[earlier]):
@@ -95,7 +97,7 @@ def _band_scales(
 def write_forecasts(found: Mapping[str, Forecasts], history: History, path: Path) -> None:
     """A row for each forecast, by time and then in the order of the tags."""
     milliseconds = np.round(history.times * 1000).astype("datetime64[ms]")
-    unit = "ms" if (milliseconds.view(np.int64) % 1000).any() else "s"
+    unit: Literal["ms", "s"] = "ms" if (milliseconds.view(np.int64) % 1000).any() else "s"
     stamps = np.datetime_as_string(milliseconds, unit=unit, timezone="UTC")
     tables = [
         pd.DataFrame(

@@ -77,7 +77,9 @@ def fit_soft_sensor(
         return None
     kept = start and inputs_to_keep(start.learnt, inputs, usable_inputs(site, good))
     start = start if kept else None
-    examples = soft_examples(site, good, tag, kept or inputs, half_life, start and start.learnt.window)
+    examples = soft_examples(
+        site, good, tag, kept or inputs, half_life, start.learnt.window if start else None
+    )
     level = float(examples.base[0, 0])
     if start and isinstance(start.learnt, SoftSensor):
         # The old weights count from the old level.

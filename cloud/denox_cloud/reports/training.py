@@ -57,7 +57,7 @@ def next_steps(site: Site, model: Model) -> list[str]:
     if unable := model.why_it_cannot_control(site):
         return [
             f"This model predicts but does not control: {unable}.",
-            "Run `denox edge step-test`, export its data with `denox edge export`, and train again with that.",
+            "Run `denox edge step-test`, export it with `denox edge export`, and train with that too.",
             "Meanwhile `denox replay` gives a range of savings from a stated assumption.",
         ]
     return [

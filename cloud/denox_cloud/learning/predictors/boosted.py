@@ -109,7 +109,9 @@ class Trees:
             for matrix, part in zip(matrices, lesson.split(), strict=True):
                 matrix.set_label(target[part])
             deadline = time.monotonic() + (lesson.deadline - time.monotonic()) / (len(starts) - turn)
-            self._boosters.append(_boost(*matrices, MOST_ROUNDS, self._settings, start, deadline))
+            self._boosters.append(
+                _boost(matrices[0], matrices[1], MOST_ROUNDS, self._settings, start, deadline)
+            )
 
     def _starts(self) -> list[xgb.Booster | None]:
         """The earlier graph's boosters. One that retraining has grown long starts afresh, for speed."""
