@@ -42,11 +42,12 @@ def register(commands: Commands) -> None:
 
 def _register_others(group: Commands) -> None:
     # These files import `add_homed` from this one.
-    from denox.commands import cloud_console, cloud_data, cloud_models
+    from denox.commands import cloud_alerts, cloud_console, cloud_data, cloud_models
 
     cloud_data.register(group)
     cloud_models.register(group)
     cloud_console.register(group)
+    cloud_alerts.register(group)
 
 
 def add_homed(

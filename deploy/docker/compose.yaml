@@ -88,6 +88,10 @@ services:
     <<: *cloud
     command: [cloud, worker]
 
+  alerts:
+    <<: *cloud
+    command: [cloud, alerts]
+
   console:
     <<: *cloud
     command: [cloud, console]

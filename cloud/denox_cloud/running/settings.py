@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, field_validator
 
+from denox_cloud.alerts.settings import AlertSettings
 from denox_cloud.console.settings import ConsoleSettings
 from denox_cloud.retraining.policy import Policy
 from denox_cloud.store.database import parse_url
@@ -41,6 +42,7 @@ class Settings(Section):
     """Keep it above the longest outage that a gateway's outbox can bridge."""
     retraining: Policy = Policy()
     console: ConsoleSettings = ConsoleSettings()
+    alerts: AlertSettings | None = None
 
     @field_validator("database")
     @classmethod

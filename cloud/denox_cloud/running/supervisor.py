@@ -41,6 +41,7 @@ SERVICES = [
     Service("ingest", lambda settings: settings.ingest_processes, reports=True),
     Service("worker", lambda settings: min(settings.retraining.workers, 1), reports=True),
     Service("rollout", reports=True),
+    Service("alerts", lambda settings: 1 if settings.alerts else 0, reports=True),
     Service("console", reports=True),
 ]
 

@@ -29,6 +29,7 @@ DAMAGED = "(a damaged row)"
 
 # It would swallow the rows below it.
 _UNCLOSED_QUOTE = re.compile(rb'"(?<![^,;\t|\n]")(?=(?:[^"\n]*+\n){10}|[^"]*+\Z)')
+_WITH_ONE_COMMA = re.compile(r"[-+]?(\d{1,7}|\d{1,3}\.\d{3}),\d+([eE][-+]?\d+)?")
 
 
 def read_text(content: bytes, options: HistoryOptions, wanted: Collection[str]) -> Grid:
@@ -59,6 +60,9 @@ def read_text(content: bytes, options: HistoryOptions, wanted: Collection[str]) 
     above, data = list(head[1 : start + 1]), [row for row in head[start + 1 :] if any(row)]
     if not data:
         raise BadInput("holds no rows of readings")
+    if separator == "," and not options.separator and _is_one_column(above, data, options.decimal):
+        separator, form = ";", f"text in {encoding.replace('_', '-')} with one column"
+        above, data = ([[",".join(row)] for row in rows] for rows in (above, data))
     usual = Counter(map(len, data)).most_common(1)[0][0]
     if separator == " ":
         above = [_over_spaced(row, data[0]) for row in above]
@@ -117,6 +121,22 @@ def _fit(lines: list[str], separator: str) -> float:
             ) / (sum(map(len, cells)) + len(cells))
     # Every stamp has a space in it, so spaces must win clearly.
     return fit * (0.3 if separator == " " else 1) + (separator == ",") * 1e-9 * (not fit)
+
+
+def _is_one_column(above: Rows, data: Rows, decimal: str | None) -> bool:
+    """Whether the commas of rows such as 41,5 are inside the numbers."""
+    split = [",".join(row).strip() for row in data if len(row) > 1]
+    if not split or not all(map(_WITH_ONE_COMMA.fullmatch, split)):
+        return False
+    if headers := [row for row in above if any(row)]:
+        return all(len(row) == 1 for row in headers)
+    counts_rows = len(split) > 10 and (np.diff([float(row.split(",")[0]) for row in split]) == 1).all()
+    if decimal is None and not counts_rows:
+        raise BadInput(
+            f"{split[0]} is either one number or two columns, and no header says which; "
+            'set decimal = "," or separator = "," under [history]'
+        )
+    return decimal == ","
 
 
 def _over_spaced(row: list[str], data: list[str]) -> list[str]:
