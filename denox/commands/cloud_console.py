@@ -14,6 +14,7 @@ def register(group: Commands) -> None:
     parser.add_argument("--listen", help="the address to bind, for this run (127.0.0.1)")
     parser.add_argument("--port", type=int, help="the port, for this run (8885)")
     add_homed(group, "schedule", schedule).add_argument("file", type=Path, help="what denox optimise wrote")
+    add_homed(group, "savings", savings).add_argument("file", type=Path, help="what denox trial plan wrote")
 
     users = add_group(group, "user", "Add, list and remove the console's users.")
     parser = add_homed(users, "add", add)
@@ -46,15 +47,25 @@ def console(arguments: Namespace) -> Result:
 
 def schedule(arguments: Namespace) -> Result:
     """Give the console a boiler's bias schedule, so that it shows the Pareto front."""
-    from denox_cloud.console.schedules import keep_schedule
-    from denox_cloud.store import find_site
+    from denox_cloud.console.findings import keep_schedule
     from denox_shared.schedule import load_schedule
 
-    found, db = load_schedule(arguments.file), home_of(arguments).db
-    keep_schedule(db, find_site(db, found.site), found)
+    found = load_schedule(arguments.file)
+    keep_schedule(home_of(arguments).db, found)
     return Result(
         f"The Models page of {found.site} shows it. The gateway needs its own copy.", {"site": found.site}
     )
+
+
+def savings(arguments: Namespace) -> Result:
+    """Judge an on and off trial by the stored cycles, and show its saving on the Fleet page."""
+    from denox_cloud.console.findings import keep_saving
+    from denox_cloud.savings.trial_plan import load_plan
+
+    plan = load_plan(arguments.file)
+    saving = keep_saving(home_of(arguments).db, plan)
+    lines = [f"The Fleet page shows a saving of {saving.share:.1%} for {plan.site}.", *saving.caveats]
+    return Result("\n".join(lines), saving.model_dump())
 
 
 def add(arguments: Namespace) -> Result:

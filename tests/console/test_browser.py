@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from denox_cloud import store
-from denox_cloud.console.schedules import keep_schedule
+from denox_cloud.console.findings import keep_schedule
 from denox_cloud.rollout.actions import overview
 from denox_shared.site import Site
 from denox_simulator.boiler import site_table
@@ -107,13 +107,17 @@ def test_what_users_named_stays_text_and_times_are_the_sites(home, url, page):
     expect(page.locator("figcaption").first).to_contain_text(f"{MARKUP} (<b>%{{x}}</b>)")
     page.locator(".js-plotly-plot").first.hover()
     expect(page.locator(".hoverlayer").first).to_contain_text("40 <b>%{x}</b>")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download the page").click()
+    report = download.value.path().read_text()
+    assert ("&lt;script&gt;" in report, "<script>" in report) == (True, False)
     page.get_by_label("Up to").fill("2026-03-01")
     expect(page.locator("#window")).to_contain_text("2026-03-01 22:59:59 to 2026-03-01 23:59:59")
 
 
 def test_a_boiler_shows_its_pareto_front(home, url, page):
     unit = store.save_site(home.db, Site.model_validate(site_table()))
-    keep_schedule(home.db, unit, schedule := schedule_for(unit.site))
+    keep_schedule(home.db, schedule := schedule_for(unit.site))
     sign_in_at(page, f"{url}/units/boiler/models", "viewer")
     expect(page.locator("#fronts .point")).to_have_count(sum(len(at.front) + 2 for at in schedule.loads))
     expect(page.locator("#fronts")).to_contain_text("efficiency (%)")

@@ -15,6 +15,8 @@ from denox_cloud.console.settings import ConsoleSettings
 from denox_cloud.console.users import Role, add_user, remove_user, role_of
 from denox_cloud.running.home import free_port, make_home
 from denox_cloud.running.supervisor import running
+from denox_cloud.savings.trial_plan import make_plan
+from denox_shared.durations import HOUR
 from denox_shared.errors import BadInput, Failed
 from denox_shared.schedule import save_schedule
 from denox_shared.site import Site
@@ -68,6 +70,19 @@ def test_a_schedule_is_taken_in_for_its_own_boiler(home, denox, viewer, tmp_path
     assert "has no schedule" in viewer.get("/units/scheduled/models").text
     assert denox("schedule", path) == {"site": "scheduled"}
     assert viewer.get("/api/units/scheduled/schedule").json() == json.loads(path.read_text())
+
+
+def test_the_fleet_shows_a_saving_only_once_a_trial_has_measured_it(home, denox, viewer, tmp_path):
+    unit = dosing_unit(home.db, "tried", cycle="30min")
+    plan = make_plan(unit.site, START, pairs=6, period=4 * HOUR, washout=HOUR, loads=("o2",), seed=1)
+    (path := tmp_path / "trial.json").write_text(plan.model_dump_json())
+    for period in plan.periods:
+        mode, flow = ("in-control", 450) if period.on else ("ready", 500)
+        send(home.db, unit, period.span[0], [[40, flow, 10]] * 8, [{"mode": mode}] * 8)
+    assert viewer.get("/api/units/tried").json()["saving"] is None
+    assert denox("savings", path)["share"] == pytest.approx(0.1)
+    assert "<b>10.0&nbsp;%</b>" in viewer.get("/").text
+    assert "Against the DCS's own loop" in viewer.get("/units/tried").text
 
 
 @pytest.mark.usefixtures("home")

@@ -1,3 +1,4 @@
+import io
 import math
 import time
 from datetime import datetime
@@ -5,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from openpyxl import load_workbook
 from sqlalchemy import update
 
 from denox_cloud import store
@@ -119,6 +121,7 @@ def test_a_year_has_few_points_and_keeps_its_worst_reading(home, viewer):
         ("/trends?tag=flwo", 400, "the nearest is 'flow'"),
         ("/events?end=nan", 422, "end:"),
         ("/models/99999999999999999999/explanation", 400, "has no model"),
+        ("/permit-report.html?month=May", 400, "not a month"),
         ("-not", 404, "no such unit"),
     ],
 )
@@ -126,6 +129,16 @@ def test_bad_input_is_named(home, viewer, path, code, cause):
     dosing_unit(home.db, "asked")
     response = viewer.get(f"/api/units/asked{path}")
     assert (response.status_code, cause in response.json()["detail"]) == (code, True)
+
+
+def test_the_permit_report_comes_as_a_spreadsheet_in_which_a_formula_stays_text(home, viewer):
+    unit = dosing_unit(home.db, "reported", nox="=cmd()", cycle="1h", timezone="Asia/Shanghai")
+    send(home.db, unit, datetime(2025, 12, 31, tzinfo=unit.site.zone).timestamp(), [ROW] * 25)
+    assert "<option>2026-01</option><option>2025-12</option></select>" in viewer.get("/units/reported").text
+    response = viewer.get("/api/units/reported/permit-report.xlsx?month=2025-12")
+    assert response.headers["content-disposition"] == 'attachment; filename="reported-permit-2025-12.xlsx"'
+    cells = [cell for sheet in load_workbook(io.BytesIO(response.content)) for row in sheet for cell in row]
+    assert {cell.data_type for cell in cells if str(cell.value).startswith("=cmd()")} == {"s"}
 
 
 def test_pages_of_events_lose_none_that_share_a_time(home, viewer, monkeypatch):

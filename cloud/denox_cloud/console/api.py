@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel
 
 from denox_cloud import store
+from denox_cloud.console.downloads import MEDIA_TYPES, Form, permit_download
+from denox_cloud.console.findings import kept_schedule
 from denox_cloud.console.given import Db, SignedIn, Time, Unit
 from denox_cloud.console.models import Models, explanations_of, models_of
-from denox_cloud.console.schedules import kept_schedule
 from denox_cloud.console.status import Status, fleet_status, latest_readings, status_of
 from denox_cloud.console.trends import Trends, load_trends
 from denox_cloud.explain.explanation import Explanation
@@ -35,7 +36,7 @@ class Done(BaseModel):
 
 @router.get("")
 def fleet(db: Db) -> list[Status]:
-    """Every unit's mode, link, limits and alarms."""
+    """Every unit's mode, link, limits, saving and alarms."""
     return fleet_status(db)
 
 
@@ -61,7 +62,7 @@ def trends(
     """`end` is seconds since 1970, or an ISO time, which is the site's own unless it has a zone."""
     if end and not 1970 < end.year < 2200:
         raise BadInput("the end must lie in the years 1971 to 2199")
-    at = end and end.replace(tzinfo=end.tzinfo or unit.site.zone).timestamp()
+    at = end.replace(tzinfo=end.tzinfo or unit.site.zone).timestamp() if end else None
     return load_trends(db, unit, parse_duration(span), at, tag or ())
 
 
@@ -71,6 +72,16 @@ def events(
 ) -> list[Event]:
     """The audit log, oldest first."""
     return [Event(**row._asdict()) for row in store.list_events(db, unit.name, start, end, last=last)]
+
+
+@router.get(
+    "/{key}/permit-report.{form}",
+    response_class=Response,
+    responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}},
+)
+def permit_report(db: Db, unit: Unit, form: Form, month: str | None = None) -> Response:
+    """For a month such as 2026-01. The default is that of the newest cycle."""
+    return permit_download(db, unit, form, month)
 
 
 @router.get("/{key}/schedule")

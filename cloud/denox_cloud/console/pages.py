@@ -4,10 +4,11 @@ from fastapi import APIRouter, Request, Response
 
 from denox_cloud import store
 from denox_cloud.console.decisions import last_move
+from denox_cloud.console.downloads import stored_months
+from denox_cloud.console.findings import kept_schedule
 from denox_cloud.console.given import Db, Time, Unit
 from denox_cloud.console.models import explanations_of, models_of
 from denox_cloud.console.rendering import page
-from denox_cloud.console.schedules import kept_schedule
 from denox_cloud.console.status import fleet_status, latest_readings, status_of
 from denox_cloud.console.trends import main_tags
 from denox_cloud.explain.report import describe_forecast
@@ -32,6 +33,7 @@ def unit_page(request: Request, db: Db, unit: Unit) -> Response:
         status=status_of(db, unit),
         readings=latest_readings(db, unit),
         main_tags=main_tags(unit.site),
+        months=stored_months(db, unit),
         move=last_move(db, unit.name),
         events=store.list_events(db, unit.name, last=RECENT_EVENTS),
     )

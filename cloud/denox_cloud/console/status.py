@@ -9,6 +9,8 @@ from sqlalchemy import Engine, select
 
 from denox_cloud import store
 from denox_cloud.console.decisions import Average, Decision, load_decisions
+from denox_cloud.console.findings import Saving, kept_saving
+from denox_cloud.permit_reports.verdicts import basis_of
 from denox_cloud.store import StoredSite
 from denox_cloud.store.model_tables import rollouts
 from denox_edge.control.decision import Mode
@@ -37,16 +39,12 @@ class Status(BaseModel):
     stale: bool = Field(description="The decision does not describe the present.")
     decision: Decision | None
     limits: list[Standing]
+    saving: Saving | None
     alarms: list[str]
 
 
 def patience(site: Site) -> float:
     return max(MISSED_CYCLES * site.cycle, LEAST_PATIENCE)
-
-
-def permit_unit(site: Site, limit: Limit) -> str:
-    basis = "" if limit.o2_reference is None else f" at {limit.o2_reference:g} % O2"
-    return f"{limit.unit or site.tags[limit.tag].unit}{basis}".strip()
 
 
 def period_of(limit: Limit) -> str:
@@ -71,6 +69,7 @@ def status_of(db: Engine, unit: StoredSite) -> Status:
         stale=not (heard and decision and abs(now - decision.time) <= patience(site)),
         decision=decision,
         limits=[_standing(site, limit, decision) for limit in site.limits],
+        saving=kept_saving(db, unit),
         alarms=[*(decision.alarms.values() if decision else ()), *filter(None, [about_model])],
     )
 
@@ -101,6 +100,6 @@ def _standing(site: Site, limit: Limit, decision: Decision | None) -> Standing:
         **dict(average) | {"expected": expected},
         tag=limit.tag,
         period=period_of(limit),
-        unit=permit_unit(site, limit),
+        unit=basis_of(site, limit),
         at_risk=(expected or average.so_far or 0) > limit.max,
     )

@@ -13,18 +13,18 @@ from sqlalchemy import Engine
 from denox_cloud import store
 from denox_cloud.console.decisions import Decision, load_decisions
 from denox_cloud.console.rendering import lapse
-from denox_cloud.console.status import permit_unit
+from denox_cloud.permit_reports import Record
+from denox_cloud.permit_reports.verdicts import basis_of, judge
 from denox_shared.arrays import Floats
 from denox_shared.durations import DAY, HOUR, MINUTE, format_duration
 from denox_shared.errors import BadInput
-from denox_shared.permit import averages_of, basis_factor, block_edges
-from denox_shared.readings import Quality
+from denox_shared.permit import basis_factor, block_edges
 from denox_shared.site import Limit, Site
 from denox_shared.site.section import nearest
 from denox_shared.table import History
 
 POINTS, MOST_TICKS = 1000, 9
-MOST_DECISIONS, MOST_CYCLES_AVERAGED, MOST_CYCLES_READ = 1500, 15_000, 90_000
+MOST_DECISIONS, MOST_CYCLES_AVERAGED, MOST_CYCLES_READ = 1500, 20_000, 90_000
 SHORTEST_SPAN, LONGEST_SPAN = MINUTE, 3660 * DAY
 _TICK_STEPS = [
     *(MINUTE * count for count in (1, 2, 5, 10, 15, 30)),
@@ -122,14 +122,14 @@ class _Drawing:
         note = f"Each point is the mean of {lapse(self.trend.step)}, in a band from least to most."
         if any(limit.o2_tag for limit in self.site.limits):
             note += " It is corrected by the mean O2 of that time."
-        return note + " Zoom in for forecasts and the permit's averages." * (not self.decisions)
+        return note + " Zoom in for more." * (not self.decisions)
 
     def panels(self, tag: str) -> list[Panel]:
         """One for each basis on which the tag is limited, so that a limit lies over its own numbers."""
         by_basis: dict[str, list[Limit]] = {}
         for limit in self.site.limits:
             if limit.tag == tag:
-                by_basis.setdefault(permit_unit(self.site, limit), []).append(limit)
+                by_basis.setdefault(basis_of(self.site, limit), []).append(limit)
         return [self._panel(tag, *each) for each in (by_basis or {self.site.tags[tag].unit: []}).items()]
 
     def _panel(self, tag: str, unit: str, limits: list[Limit]) -> Panel:
@@ -179,19 +179,20 @@ class _Drawing:
         return lines
 
     def _averages(self, limit: Limit, period: str) -> list[Line]:
-        site, start, end = self.site, self.start - limit.average - HOUR * (limit.average > HOUR), self.end
-        if not limit.rolling:
-            end += limit.average
-        if limit.average <= site.cycle or end - start > MOST_CYCLES_AVERAGED * site.cycle:
+        """As the permit report has them."""
+        site, reach = self.site, limit.average + HOUR
+        if (
+            limit.average <= site.cycle
+            or self.end - self.start + 2 * reach > MOST_CYCLES_AVERAGED * site.cycle
+        ):
             return []
         tags = list(filter(None, [limit.tag, limit.o2_tag]))
-        valid = store.load_checked(self.db, site.name, start, end, tags).keeping(Quality.HELD)
-        if not len(valid):
+        checked = store.load_checked(self.db, site.name, self.start - reach, self.end + reach, tags)
+        if not len(checked.raw):
             return []
-        found = averages_of(site, limit, valid)
-        seen = (found.end > self.start) & (limit.rolling | (found.start < self.end))
+        found = judge(Record(site, checked, None, self.start, self.end), limit).counted
         # A block that is still open has exceeded nothing yet.
-        last = valid.times[-1] + site.cycle
+        last = checked.raw.times[-1] + site.cycle
         over = found.exceeds & (found.end <= last + site.cycle / 2)
         parts: list[tuple[Kind, str, Floats]] = [
             (
@@ -202,10 +203,8 @@ class _Drawing:
             ("exceeded", "Over the limit", np.where(over, found.mean, np.nan)),
         ]
         edges = [found.end] if limit.rolling else [found.start, np.minimum(found.end, last)]
-        times = np.column_stack(edges)[seen].ravel()
-        return [
-            _line(kind, name, np.c_[times, means[seen].repeat(len(edges))]) for kind, name, means in parts
-        ]
+        times = np.column_stack(edges).ravel()
+        return [_line(kind, name, np.c_[times, means.repeat(len(edges))]) for kind, name, means in parts]
 
 
 def _line(kind: Kind, name: str, rows: Floats, step: float = np.inf) -> Line:

@@ -22,10 +22,11 @@ sessions = Table(
     Column("expires", Moment, nullable=False),
 )
 
-# A boiler's bias schedule, for its Pareto front. The gateway has its own copy.
-schedules = Table(
-    "schedules",
+# A site's newest finding of each kind, such as a trial's saving.
+findings = Table(
+    "findings",
     metadata,
     Column("site_id", ForeignKey("sites.id"), primary_key=True),
-    Column("schedule", JSON, nullable=False),
+    Column("kind", Text, primary_key=True),
+    Column("content", JSON, nullable=False),
 )

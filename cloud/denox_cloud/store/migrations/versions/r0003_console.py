@@ -1,4 +1,4 @@
-"""The console's users and sessions, and the schedules that it shows."""
+"""The console's users and sessions, and the findings that it shows."""
 
 from alembic import op
 from sqlalchemy import JSON, Column, ForeignKey, Integer, Text
@@ -22,7 +22,8 @@ def upgrade() -> None:
         Column("expires", Moment, nullable=False),
     )
     op.create_table(
-        "schedules",
+        "findings",
         Column("site_id", Integer, ForeignKey("sites.id"), primary_key=True),
-        Column("schedule", JSON, nullable=False),
+        Column("kind", Text, primary_key=True),
+        Column("content", JSON, nullable=False),
     )
