@@ -107,7 +107,7 @@ def combustion_report(site: Site, found: Optimised) -> Page:
     page.table(rows)
 
     page.heading("What it was learnt from")
-    page.text(f"{len(found.holds.times)} settled stretches. Errors are on the last quarter of them, unseen.")
+    page.text(f"{len(found.holds.times)} settled stretches. Errors are on each quarter left out in turn.")
     page.table(
         [["Tag", "Predictor", "Error of a change", "Error removed by knowing the biases"]]
         + [

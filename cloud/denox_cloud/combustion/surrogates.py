@@ -10,14 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from denox_cloud.combustion.holds import Holds, bias_ranges
+from denox_cloud.combustion.holds import STEADY_BIAS, Holds, bias_ranges
 from denox_cloud.learning.predictors import Lesson, fit_predictor
 from denox_shared.arrays import Floats
 from denox_shared.model import Graph, Transform
 from denox_shared.model.graph import run_onnx
 from denox_shared.site import Site
 
-UNSEEN_SHARE, GAP = 0.25, 6
+FOLDS, GAP = 4, 6
+FEWEST_MOVES = 30
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,21 @@ class Surrogate:
         return (outputs[1:] - outputs[0]) * self.unit
 
 
+def _unseen_misses(predictor: str, lesson: Lesson, unmoved: Floats) -> Floats:
+    """A row for the lesson's own windows and one for `unmoved`, from fits that did not see that time."""
+    examples, misses = np.arange(len(lesson)), []
+    for fold in np.array_split(examples, FOLDS):
+        onnx = fit_predictor(
+            predictor, lesson[examples[(examples < fold[0] - GAP) | (examples > fold[-1] + GAP)]]
+        )
+        misses.append(
+            [run_onnx(onnx, each[fold]) - lesson.changes[fold] for each in (lesson.windows, unmoved)]
+        )
+    return np.concatenate(misses, axis=1)[:, :, 0]
+
+
 def fit_surrogate(site: Site, holds: Holds, tag: str, predictors: Sequence[str]) -> Surrogate:
-    """With whichever of `predictors` does best on the last part of the history."""
+    """With whichever of `predictors` does best on each part of the history left out in turn."""
     scale = Scale.of(site, tag, holds.mean[tag])
     earlier, later = holds.pairs()
     level = scale.level(holds.mean[tag])
@@ -105,15 +119,17 @@ def fit_surrogate(site: Site, holds: Holds, tag: str, predictors: Sequence[str])
     # A short hold has averaged out less noise.
     emphasis = 1 / (1 / holds.cycles[earlier] + 1 / holds.cycles[later])
     lesson = Lesson(terms.window(rows[earlier], rows[later]), changes / unit, (1,), emphasis=emphasis)
-    cut = int(len(lesson) * (1 - UNSEEN_SHARE))
     unmoved = terms.window(rows[earlier], np.hstack([holds.biases[earlier], holds.conditions[later]]))
-    errors = {}
-    for name in predictors:
-        onnx = fit_predictor(name, lesson[: cut - GAP])
-        misses = [run_onnx(onnx, each[cut:]) - lesson.changes[cut:] for each in (lesson.windows, unmoved)]
-        errors[name] = [float(np.sqrt(np.square(miss).mean())) for miss in misses]
+    # Weeks in which nobody touched a bias say nothing of the biases, for or against.
+    moves = np.abs(holds.biases[later] - holds.biases[earlier]) / np.ptp(bias_ranges(site), axis=1)
+    weights = emphasis * (moves > STEADY_BIAS).any(axis=1)
+    weights = weights if np.count_nonzero(weights) >= FEWEST_MOVES else emphasis
+    errors = {
+        name: np.sqrt(np.average(np.square(_unseen_misses(name, lesson, unmoved)), axis=1, weights=weights))
+        for name in predictors
+    }
     best = min(errors, key=lambda name: errors[name][0])
-    error, blind_error = errors[best]
+    error, blind_error = errors[best].tolist()
     return Surrogate(
         best,
         terms,
