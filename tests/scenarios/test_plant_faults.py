@@ -126,8 +126,8 @@ def test_peak_keeps_the_plan_from_spending_a_daily_average():
 
     default, tight = late_nox(), late_nox(peak=330.0)
     # It bounds the plan's aim. The stack differs from that by the forecast's error.
-    assert 1.1 * 320 < default < 1.05 * 1.2 * 320
-    assert tight < 1.05 * 330
+    assert 1.1 * 320 < default < 1.02 * 1.2 * 320
+    assert tight < 1.02 * 330
 
 
 def test_max_rate_binds_beside_max_move():

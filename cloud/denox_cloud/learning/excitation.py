@@ -1,14 +1,31 @@
 """Finds where a dose was moved by hand or by a step test, since only there is it free of feedback."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from denox_shared.arrays import Floats, Mask
+from denox_shared.arrays import Floats, Ints, Mask
 
 SMALLEST_STEP = 0.012
-HOLD, RISE = 11, 3
-"""Rows that a step is held before and after, and rows that the valve takes to make it."""
-FEWEST_TEST_STEPS, LONGEST_TEST_GAP, LAST_HOLD = 7, 150, 20
+RISE = 3
+"""Rows that the valve takes to make a step."""
+FEWEST_TEST_STEPS, USUAL_TEST_GAP, LONGEST_TEST_GAP, LAST_HOLD = 7, 50, 150, 20
+
+
+class Proof(NamedTuple):
+    """What counts as a step."""
+
+    hold: int
+    """Rows that it is held before and after."""
+    wander: float
+    """The most variance meanwhile, in units of the meter's."""
+    height: float
+    """Its least square, in units of that variance."""
+
+
+LIKELY, CERTAIN = Proof(11, 1.5, 12), Proof(17, 1.2, 20)
+"""A feedback loop now and then makes a likely step by chance, and hardly ever a certain one."""
 
 
 def _ahead(series: Floats, rows: int) -> Floats:
@@ -16,7 +33,7 @@ def _ahead(series: Floats, rows: int) -> Floats:
     return uniform_filter1d(series, rows, axis=0, origin=-(rows // 2))[: max(len(series) - rows + 1, 0)]
 
 
-def _held(doses: Floats, rows: int, tolerance: float) -> tuple[Floats, Floats, Mask]:
+def _held(doses: Floats, rows: int, tolerance: float) -> tuple[Floats, Floats, Ints, Mask]:
     """Each stretch's mean and variance, and whether it varies no more than the meter's noise does."""
     mean = _ahead(doses, rows)
     variance = _ahead(doses**2, rows) - mean**2
@@ -24,36 +41,39 @@ def _held(doses: Floats, rows: int, tolerance: float) -> tuple[Floats, Floats, M
     return mean, variance, variance <= tolerance * noise + 1e-6
 
 
-def held_steps(doses: Floats) -> Mask:
+def held_steps(doses: Floats, proof: Proof = LIKELY) -> Mask:
     """Rows at which a log dose jumps to a value that it then holds, as no feedback loop moves it."""
-    steps, apart = np.zeros(len(doses), dtype=bool), HOLD + RISE
-    if len(doses) > HOLD + apart:
-        mean, variance, held = _held(doses, HOLD, 1.5)
+    steps, apart = np.zeros(len(doses), dtype=bool), proof.hold + RISE
+    if len(doses) > proof.hold + apart:
+        mean, variance, held = _held(doses, proof.hold, proof.wander)
         jump = np.abs(mean[apart:] - mean[:-apart])
-        clear = (jump > SMALLEST_STEP) & (jump**2 > 12 * (variance[apart:] + variance[:-apart]))
-        steps[HOLD : HOLD + len(clear)] = (clear & held[apart:] & held[:-apart]).any(axis=1)
+        clear = (jump > SMALLEST_STEP) & (jump**2 > proof.height * (variance[apart:] + variance[:-apart]))
+        steps[proof.hold :][: len(clear)] = (clear & held[apart:] & held[:-apart]).any(axis=1)
     return steps
+
+
+def _starts(steps: Mask) -> Ints:
+    rows = np.flatnonzero(steps)
+    return rows[np.diff(rows, prepend=-LIKELY.hold) >= LIKELY.hold]
 
 
 def step_tests(doses: Floats) -> Mask:
     """Rows of a long run of steps. Those between count too, since a test also follows the load."""
-    starts = np.flatnonzero(np.diff(held_steps(doses), prepend=False))[::2]
-    starts = starts[np.diff(starts, prepend=-HOLD) >= HOLD]
+    starts = _starts(held_steps(doses))
     tested = np.zeros(len(doses), dtype=bool)
     for run in np.split(starts, np.flatnonzero(np.diff(starts) > LONGEST_TEST_GAP) + 1):
-        if len(run) >= FEWEST_TEST_STEPS:
+        if len(run) >= FEWEST_TEST_STEPS and np.median(np.diff(run)) <= USUAL_TEST_GAP:
             tested[run[0] : run[-1] + LAST_HOLD] = True
     return tested
 
 
 def was_run_by_hand(doses: Floats, usable: Mask) -> bool:
     """Whether the loop was opened: the dose was held for an hour now and then, or stepped again and again."""
-    steps = np.flatnonzero(np.diff(held_steps(doses) & usable, prepend=False))[::2]
-    if np.sum(np.diff(steps) < 90) >= 6:
+    if len(_starts(held_steps(doses, CERTAIN) & usable)) >= 6:
         return True
     if len(doses) <= 60:
         return False
     mean, _, held = _held(doses, 60, 1.2)
     # A dose that sits at its lowest or highest is saturated, not held.
     free = (mean > mean.min(axis=0) + SMALLEST_STEP) & (mean < mean.max(axis=0) - SMALLEST_STEP)
-    return bool(np.mean((held & free).any(axis=1) & usable[: len(held)]) > 0.004)
+    return bool(np.mean((held & free).any(axis=1) & usable[: len(held)]) > 0.003)
