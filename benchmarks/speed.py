@@ -1,0 +1,223 @@
+"""The speed of a control step, of CSGA beside its peers, and of the commands. Run it on a quiet machine.
+
+python benchmarks/speed.py [step] [peers] [mpc] [commands] [year]
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import tomlkit
+from scipy.optimize import LinearConstraint, minimize
+from threadpoolctl import threadpool_limits
+
+from denox_cloud.learning.train import train
+from denox_edge.control import csga
+from denox_edge.control.controller import Controller
+from denox_edge.control.objective import Bounds, Problem, Risk
+from denox_shared.history import write_history
+from denox_shared.model import Transform
+from denox_simulator.plants import DOSING_KINDS, make_plant
+from denox_simulator.rig import run
+from denox_simulator.unit import Unit
+
+
+def timed(work, *arguments):
+    began = time.perf_counter()
+    return work(*arguments), time.perf_counter() - began
+
+
+@cache
+def controlled_day(kind):
+    """Each step's seconds, and the arguments of each search."""
+    plant = make_plant(kind, 1, seed=201)
+    controller = Controller(
+        plant.site, train(plant.site, Unit(make_plant(kind, 21, seed=200)).record()).model
+    )
+    seconds, searches, real_step, real_search = [], [], controller.step, csga.search
+
+    def step(*arguments):
+        decision, took = timed(real_step, *arguments)
+        seconds.append(took)
+        return decision
+
+    controller.step = step
+    with mock.patch.object(
+        csga, "search", lambda *arguments: searches.append(arguments) or real_search(*arguments)
+    ):
+        list(run(Unit(plant), controller))
+    return np.array(seconds[30:]), searches
+
+
+def step():
+    for kind in DOSING_KINDS:
+        seconds = 1000 * controlled_day(kind)[0]
+        print(
+            f"Controller.step, {kind}: mean {seconds.mean():.2f} ms, p99 {np.quantile(seconds, 0.99):.2f} ms"
+        )
+
+
+def whole_cost(problem, plan):
+    """With the reagent at the present dose, which `cost` leaves out as a constant."""
+    return problem.cost(problem.bounds.repair(plan[None]))[0] + problem.reagent.sum()
+
+
+def slsqp(problem, guesses, *_):
+    bounds, start = problem.bounds, problem.bounds.repair(guesses[:1])[0]
+    return minimize(
+        lambda plan: problem.cost(plan[None])[0],
+        start,
+        jac=lambda plan: problem.slopes(plan)[0],
+        method="SLSQP",
+        bounds=np.column_stack([bounds.low.ravel(), bounds.high.ravel()]),
+        constraints=LinearConstraint(problem.moves, bounds.fall.ravel(), bounds.rise.ravel()),
+        options={"maxiter": 300, "ftol": 1e-8},
+    ).x
+
+
+def pymoo_ga(problem, guesses, *_):
+    """64 for 20 generations, from the same guesses and with the same repair."""
+    from pymoo.algorithms.soo.nonconvex.ga import GA
+    from pymoo.core.problem import Problem as Stated
+    from pymoo.optimize import minimize as evolve
+
+    low, high = problem.bounds.low.ravel(), problem.bounds.high.ravel()
+
+    class Same(Stated):
+        def _evaluate(self, plans, out, *_, **__):
+            out["F"] = problem.cost(problem.bounds.repair(plans))
+
+    first = np.vstack(
+        [np.clip(guesses, low, high), np.random.default_rng(0).uniform(low, high, (61, len(low)))]
+    )
+    return evolve(
+        Same(n_var=len(low), xl=low, xu=high), GA(pop_size=64, sampling=first), ("n_gen", 20), seed=0
+    ).X
+
+
+def peers():
+    searches = [each for kind in DOSING_KINDS for each in controlled_day(kind)[1][7::59]]
+    pymoo_ga(*searches[0])
+    costs = {}
+    for name, solver in (("CSGA", csga.search), ("pymoo GA", pymoo_ga), ("SLSQP", slsqp)):
+        plans, seconds = zip(*(timed(solver, *each) for each in searches), strict=True)
+        costs[name] = np.array(
+            [whole_cost(each[0], plan) for each, plan in zip(searches, plans, strict=True)]
+        )
+        excess = costs["CSGA"] / costs[name] - 1
+        print(
+            f"{name}: {1000 * np.mean(seconds):.2f} ms on {len(searches)} recorded problems; "
+            f"CSGA's cost is {excess.mean():+.4%} on average and {excess.max():+.4%} at worst"
+        )
+
+
+def mpc(moves=20, kept=0.85, gain=-1.0, travel=5.0, softness=0.02, price=0.5):
+    """A lag, an exponential reagent cost and a soft limit on each reading: what do-mpc can state too."""
+    warnings.filterwarnings("ignore", module="do_mpc")
+    import casadi
+    import do_mpc
+
+    model = do_mpc.model.Model("discrete")
+    level, upset = model.set_variable("_x", "level"), model.set_variable("_x", "upset")
+    dose = model.set_variable("_u", "dose")
+    following = kept * level + (1 - kept) * gain * dose
+    model.set_rhs("level", following)
+    model.set_rhs("upset", upset)
+    model.setup()
+    peer = do_mpc.controller.MPC(model)
+    peer.settings.n_horizon, peer.settings.t_step = moves, 1
+    peer.settings.supress_ipopt_output()
+    risk = price * casadi.log1p(casadi.exp((following + upset) / softness))
+    peer.set_objective(lterm=casadi.exp(dose) + risk, mterm=casadi.DM(0))
+    peer.set_rterm(dose=travel)
+    peer.bounds["lower", "_u", "dose"], peer.bounds["upper", "_u", "dose"] = -1, 1
+    peer.setup()
+    peer.set_initial_guess()
+
+    ones, steps = np.ones(moves), np.eye(moves) - np.eye(moves, k=-1)
+    influence = np.tril((1 - kept) * gain * kept ** np.subtract.outer(np.arange(moves), np.arange(moves)))
+    base = Risk(
+        Transform(power=1, typical=1, offset=1),
+        ones,
+        influence,
+        np.eye(moves) / softness,
+        0 * ones,
+        price * ones,
+    )
+    bounds = Bounds(*np.array([-1, 1, -9, 9])[:, None, None] * ones)
+    random, plan, results = np.random.default_rng(0), 0 * ones, []
+    for size in 0.1 * np.sin(np.arange(100) / 5):
+        problem = Problem(
+            ones, steps, travel * steps.T @ steps, 0 * ones, [replace(base, unmoved=size * ones)], bounds
+        )
+        plan, ours = timed(csga.search, problem, np.array([plan, 0 * ones]), (-ones / 2, ones / 2), random)
+        peer.u0 = np.zeros(1)
+        _, theirs = timed(peer.make_step, np.array([0, size]))
+        other = np.ravel(casadi.vertcat(*peer.opt_x_num["_u", :, 0]))
+        results.append(
+            (1000 * ours, 1000 * theirs, whole_cost(problem, plan) / whole_cost(problem, other) - 1)
+        )
+    (ours, theirs, _), worst = np.mean(results, axis=0), np.max(results, axis=0)[2]
+    print(f"CSGA {ours:.2f} ms, do-mpc {theirs:.2f} ms; CSGA's cost is {worst:+.4%} at worst")
+
+
+def command(label, *arguments):
+    _, seconds = timed(
+        lambda: subprocess.run(
+            [sys.executable, "-m", "denox", *map(str, arguments)], check=True, capture_output=True
+        )
+    )
+    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+    print(f"{label}: {seconds:.2f} s (largest process so far {largest:.2f} GB)")
+
+
+def files_for(folder, days, tags=10):
+    """A coal unit's history, filled up to `tags` with noisy mixtures of its process tags."""
+    plant = make_plant("coal", days, seed=200)
+    history, random = Unit(plant).record(), np.random.default_rng(0)
+    process = np.column_stack([history[tag] / history[tag].std() for tag in ("load", "o2", "flue_temp")])
+    names = [f"extra{number}" for number in range(tags - len(history.tags))]
+    extra = process @ random.normal(size=(3, len(names))) + random.normal(size=(len(history), len(names)))
+    path = Path(folder, f"{days}.csv")
+    write_history(
+        replace(history, tags=(*history.tags, *names), values=np.hstack([history.values, extra])), path
+    )
+    table = plant.site_table | {"tags": plant.site_table["tags"] | {name: {} for name in names}}
+    path.with_suffix(".toml").write_text(tomlkit.dumps(table))
+    return path, "--site", path.with_suffix(".toml")
+
+
+def commands():
+    command("--help", "--help")
+    with tempfile.TemporaryDirectory() as folder:
+        weeks, model = files_for(folder, 21), Path(folder, "model.denox")
+        command("history, 21 days", "history", *weeks, "--out", folder)
+        command("train, 21 days of 10 tags", "train", *weeks, "--out", model)
+        command("predict, 21 days", "predict", *weeks, "--model", model, "--out", folder)
+        command(
+            "replay, 7 days at three gains and the PID grid",
+            "replay",
+            *files_for(folder, 7),
+            "--model",
+            model,
+        )
+
+
+def year():
+    with tempfile.TemporaryDirectory() as folder:
+        command("train, a year of 50 tags", "train", *files_for(folder, 365, tags=50), "--out", folder)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (step, peers, mpc, commands, year)}
+    with threadpool_limits(1):
+        for name in sys.argv[1:] or parts:
+            parts[name]()
