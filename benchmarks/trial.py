@@ -86,18 +86,38 @@ def operated(plant, model, wanted):
     return np.array(rows), unit.trace()
 
 
-def controller_trial(plant, kind, plan):
+def controller_trial(plant, kind, plans):
+    """The first plan is really run. All are also spliced from the runs of each side throughout, which has no
+    carry-over at a switch: that tells the luck of one draw from a fault of the method.
+    """
     past = make_plant(kind, 14, seed=100)
     model = train(past.site, Unit(past).record(), predictors=["ridge"]).model
-    values, trace = operated(plant, model, switched_on(plan, plant.times))
-    trial = analysed(plant, plan, values, trace.in_control)
-    _, always = operated(plant, model, np.ones(plant.minutes))
-    never = Unit(plant, manual=False)
-    never.record()
+    values, trace = operated(plant, model, switched_on(plans[0], plant.times))
+    trial = analysed(plant, plans[0], values, trace.in_control)
+    with_denox, always = operated(plant, model, np.ones(plant.minutes))
+    without = (never := Unit(plant, manual=False)).record().values
     truth, (_, on, off) = 1 - always.flow.sum() / never.trace().flow.sum(), trial.sides[0]
+    spliced = []
+    for plan in plans:
+        wanted = switched_on(plan, plant.times)
+        spliced.append(analysed(plant, plan, np.where(wanted[:, None], with_denox, without), wanted))
     print(
         f"{kind}, denox itself: truth {truth:.2%}, trial {trial.saving:.2%} ({trial.interval[0]:.2%} to "
-        f"{trial.interval[1]:.2%}); compliance {on.compliance:.1%} on, {off.compliance:.1%} off"
+        f"{trial.interval[1]:.2%}), the same plan spliced {spliced[0].saving:.2%}; "
+        f"compliance {on.compliance:.1%} on, {off.compliance:.1%} off"
+    )
+    print_coverage(f"{kind}, denox spliced", [(truth, spliced)])
+
+
+def print_coverage(name, runs):
+    truth, saving, low, high = np.array(
+        [(truth, each.saving, *each.interval) for truth, trials in runs for each in trials]
+    ).T
+    print(
+        f"{name}: {np.mean((low <= truth) & (truth <= high)):.1%} of {len(truth)} intervals cover; "
+        f"true saving {truth.mean():.2%}, bias {np.mean(saving - truth):+.2%}, "
+        f"half-width {np.median(high - low) / 2:.2%}",
+        flush=True,
     )
 
 
@@ -117,19 +137,12 @@ def main():
 
     for kind in options.kinds:
         if options.controller:
-            plant, (plan,) = drawn(kind, 0, 1)
-            controller_trial(plant, kind, plan)
-            continue
-        runs = [pid_trials(*drawn(kind, seed, options.plans)) for seed in range(options.seeds)]
-        truth, saving, low, high = np.array(
-            [(truth, each.saving, *each.interval) for truth, trials in runs for each in trials]
-        ).T
-        print(
-            f"{kind}: {np.mean((low <= truth) & (truth <= high)):.1%} of {len(truth)} intervals cover; "
-            f"true saving {truth.mean():.2%}, bias {np.mean(saving - truth):+.2%}, "
-            f"half-width {np.median(high - low) / 2:.2%}",
-            flush=True,
-        )
+            plant, plans = drawn(kind, 0, options.seeds * options.plans)
+            controller_trial(plant, kind, plans)
+        else:
+            print_coverage(
+                kind, [pid_trials(*drawn(kind, seed, options.plans)) for seed in range(options.seeds)]
+            )
 
 
 if __name__ == "__main__":

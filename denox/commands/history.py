@@ -55,6 +55,10 @@ def init(arguments: Namespace) -> Result:
         f"Wrote {out}. Guessed that {guessed}.",
         "Check the lines marked GUESS and add the permit's limit, then run denox history or denox train.",
     ]
+    if not arguments.timezone:
+        lines.append(
+            "The time zone is only a guess, UTC. Set the plant's, since the permit's hours follow it."
+        )
     return Result("\n".join(lines), data | {"out": str(out)})
 
 

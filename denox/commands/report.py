@@ -1,5 +1,6 @@
 """`denox report`, and the choice between history files and the store that `denox trial` shares."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -61,7 +62,6 @@ def report(arguments: Namespace) -> Result:
     from denox_cloud.permit_reports import month_span, permit_page, permit_report, workbook_bytes
     from denox_shared.errors import BadInput
     from denox_shared.files import output_path, replacing
-    from denox_shared.messages import site_key
 
     site, read = source_of(arguments)
     start, end = (moment(text, site.zone) for text in (arguments.start, arguments.end))
@@ -69,7 +69,10 @@ def report(arguments: Namespace) -> Result:
         if arguments.start or arguments.end:
             raise BadInput("give --month, or --start and --end, but not both")
         start, end = month_span(arguments.month, site.zone)
-    name = "-".join(filter(None, [site_key(site.name), "permit", arguments.month])) + ".html"
+    name = (
+        "-".join(filter(None, [re.sub(r"\W+", "-", site.name)[:60].strip("-"), "permit", arguments.month]))
+        + ".html"
+    )
     out = output_path(arguments.out, name)
     if out.suffix.lower() not in (".html", ".xlsx"):
         raise BadInput("--out must be an existing folder, or end in .html or .xlsx")

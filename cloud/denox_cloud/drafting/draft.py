@@ -9,7 +9,14 @@ import numpy as np
 import tomlkit
 from pydantic import ValidationError
 
-from denox_cloud.drafting.guesses import believable, guess_range, guess_role, is_purge_flag, round_up
+from denox_cloud.drafting.guesses import (
+    believable,
+    guess_range,
+    guess_role,
+    is_purge_flag,
+    repeats_dose,
+    round_up,
+)
 from denox_cloud.drafting.survey import survey, tag_names
 from denox_shared.arrays import Floats
 from denox_shared.durations import MINUTE, format_duration
@@ -22,6 +29,7 @@ INTRODUCTION = """\
 # A site file drafted by `denox init`. It loads as it is, but check each line marked GUESS, and fill in
 # the permit at the end. Delete any tag that only repeats a setpoint, such as the reagent valve's position.
 """
+REPEATS_DOSE = "GUESS: left out, since it only repeats the reagent flow and would hide its effect."
 PERMIT = """
 # Copy these from the permit; denox never guesses them. Until there is a limit, it only predicts.
 # [[limits]]
@@ -61,6 +69,7 @@ def draft_site(paths: Sequence[Path], given: dict[str, Any]) -> Draft:
         roles[last], reasons[last] = "emission", "only because no name says NOx and this comes last"
     emissions = [tag for tag, role in roles.items() if role == "emission"]
     flags = [tag for tag, role in roles.items() if role == "status" and is_purge_flag(headings[tag])]
+    doses = [history[tag] for tag, role in roles.items() if role == "reagent"]
 
     cycle_remark = (
         "the usual spacing of the export" if found.cycle else "GUESS: the export keeps no steady beat"
@@ -74,9 +83,12 @@ def draft_site(paths: Sequence[Path], given: dict[str, Any]) -> Draft:
     if "history" in given:
         lines += ["", tomlkit.dumps({"history": given["history"]}).rstrip()]
     for tag, heading in headings.items():
-        lines += ["", f"[tags.{tomlkit.key(tag).as_string()}]"]
-        lines += [_line("column", columns[tag])] * (columns[tag] != tag)
-        lines += _tag_lines(heading, readings[tag], roles[tag], reasons[tag])
+        table = [f"[tags.{tomlkit.key(tag).as_string()}]"]
+        table += [_line("column", columns[tag])] * (columns[tag] != tag)
+        table += _tag_lines(heading, readings[tag], roles[tag], reasons[tag])
+        if roles[tag] == "process" and any(repeats_dose(heading, history[tag], dose) for dose in doses):
+            table = [f"# {line}" for line in (REPEATS_DOSE, *table)]
+        lines += ["", *table]
         if tag in emissions and flags:
             line = _line("invalid_when", flags[0], "GUESS: non-zero while this analyser purges or calibrates")
             # A flag that is mostly set has the other sense, and would empty the tag.

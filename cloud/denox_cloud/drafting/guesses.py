@@ -17,10 +17,11 @@ _REAGENT = r"\bnh ?3|ammoni|urea|reagent|harnstoff|氨|尿素"
 _FLOW = r"flow|\brate\b|dos(e|ing)|inject|menge|durchfluss|量"
 _INLET = r"inlet|\bin\b|\braw\b|upstream|before|\bvor\b|eintritt|入口|进口"
 _GAS = r"flue|stack|exhaust|rauchgas|abgas|烟气"
-_FLAG = r"purg|calib|\bcal\b|blow ?back|maint|吹扫|反吹|标定|校准"
+_FLAG = r"purg|calib|\bcal\b|blow ?back|maint|kalib|spül|spuel|wartung|吹扫|反吹|标定|校准"
 # Such a tag mentions the gas or the reagent without measuring it.
 _OTHER = (
     r"temp|press|level|valve|\bpos|set ?point|\bsp\b|demand|limit|target|ratio|effic|\bair\b|pump|tank|total|"
+    r"sollwert|ventil|stellung|druck|füllstand|grenzwert|zähler|summe|luft|"
     r"\bo2\b|温|压|液位|阀|开度|设定|效率|累计|风|氧量"
 )
 _CONCENTRATIONS = ("ppm", "ppb", "mg/Nm3", "mg/m3")
@@ -52,6 +53,15 @@ def guess_role(heading: Heading, readings: Floats) -> Role:
 
 def is_purge_flag(heading: Heading) -> bool:
     return re.search(_FLAG, _words(heading)) is not None
+
+
+def repeats_dose(heading: Heading, readings: Floats, dose: Floats) -> bool:
+    """A demand or a valve's position. As an input, it would take the credit for what the dose does."""
+    both = ~np.isnan(readings + dose)
+    if not re.search(f"{_REAGENT}|valve|ventil|阀", _words(heading)) or both.sum() < 30:
+        return False
+    readings, dose = readings[both], dose[both]
+    return bool(np.ptp(readings) and np.ptp(dose) and np.corrcoef(readings, dose)[0, 1] > 0.9)
 
 
 def believable(readings: Floats) -> Floats:

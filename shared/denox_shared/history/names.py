@@ -7,7 +7,7 @@ _UNITS = {
     "mg/Nm3": "mg/m3n mg/m3(n) 毫克/标准立方米",
     "mg/m3": "毫克/立方米",
     "ppm": "ppmv ppmvd",
-    "%": "vol% %vol pct percent",
+    "%": "vol% vol-% vol.-% %vol pct percent",
     "degC": "°c oc ºc",
     "degF": "°f",
     "L/h": "l/hr lph",
