@@ -114,14 +114,12 @@ class Trees:
             )
 
     def _starts(self) -> list[xgb.Booster | None]:
-        """The earlier graph's boosters. One that retraining has grown long starts afresh, for speed."""
+        """The earlier graph's boosters. Their last trees are dropped, or retraining would grow them for ever."""
         count, width = self._targets.shape[1], self._features.shape[1]
         old = [xgb.Booster(model_file=bytearray(gzip.decompress(s))) for s in states_of(self._lesson.start)]
-        if len(old) != count:
+        if len(old) != count or old[0].num_features() != width:
             return [None] * count
-        return [
-            b if b.num_features() == width and b.num_boosted_rounds() <= MOST_ROUNDS else None for b in old
-        ]
+        return [b[: min(b.num_boosted_rounds(), MOST_ROUNDS)] for b in old]
 
     def finish(self) -> None:
         """Add a third as many trees again from all the examples, since the newest say most of what comes."""
