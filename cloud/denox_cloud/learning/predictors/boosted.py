@@ -114,7 +114,7 @@ class Trees:
             )
 
     def _starts(self) -> list[xgb.Booster | None]:
-        """The earlier graph's boosters. Their last trees are dropped, or retraining would grow them for ever."""
+        """The earlier graph's boosters. Their last trees go, or retraining would grow them for ever."""
         count, width = self._targets.shape[1], self._features.shape[1]
         old = [xgb.Booster(model_file=bytearray(gzip.decompress(s))) for s in states_of(self._lesson.start)]
         if len(old) != count or old[0].num_features() != width:
