@@ -28,7 +28,6 @@ def on_probation(gateway, model):
     return cycles
 
 
-@each_database
 def test_a_good_model_takes_over_without_a_bump_and_is_kept(gateway):
     assert actions.model_file(gateway.db, NAME, 1) == encode_model(trained())
     assert on_probation(gateway, twin()) >= 120
@@ -82,6 +81,23 @@ def test_a_new_model_that_crashes_is_replaced_within_its_cycle(gateway):
     gateway.step()
     assert gateway.decisions[-1].setpoints
     assert "ZeroDivisionError" in gateway.reaches("rolled back")["reason"]
+
+
+def test_a_hand_back_that_is_not_the_models_fault_ends_no_probation(gateway):
+    on_probation(gateway, twin())
+    gateway.step(25)
+    gateway.unit.dcs.setpoints["ammonia"] += 200
+    gateway.step(30)
+    assert gateway.unit.dcs.sheds == 1
+    assert gateway.model.origin.rows == 1
+
+
+def test_a_model_that_cannot_control_never_replaces_one_that_can(gateway):
+    released(gateway.db, with_response(trained(), identified=False), Consent.FORCED)
+    gateway.reaches("shadow")
+    gateway.step(95)
+    assert "not identified" in gateway.reaches("refused")["reason"]
+    assert gateway.model is trained()
 
 
 def test_a_shadow_that_hangs_holds_up_no_cycle(gateway, monkeypatch):

@@ -152,8 +152,10 @@ class _Bench:
         return train(self.site, seen, self.predictors, keep=keep, start_from=self.start_from).model
 
     def _better(self, tag: str, job: Job, new: Target, old: Target | None, note: str = "") -> bool:
-        measures = [each and measure(self.site, self.good, tag, each, job, self.cut) for each in (new, old)]
-        return self.passes(check_part(f"{JOB_WORDS[job]} of {tag}{note}", *measures))
+        candidate, current = (
+            measure(self.site, self.good, tag, each, job, self.cut) if each else None for each in (new, old)
+        )
+        return self.passes(check_part(f"{JOB_WORDS[job]} of {tag}{note}", candidate, current))
 
 
 def _as_wide(new: Forecaster | None, old: Forecaster | None) -> Forecaster | None:

@@ -80,7 +80,7 @@ def find_run(db: Engine, number: int) -> Row[Any]:
 def list_runs(db: Engine, name: str, last: int | None = None) -> list[dict[str, Any]]:
     """Oldest first, as JSON. `checks` is the verdict, with its figures."""
     shown = runs.c["id", "time", "who", "cause", "until", "status", "attempts", "outcome", "checks", "model"]
-    query = select(shown).filter_by(site_id=find_site(db, name).id).order_by(runs.c.id.desc()).limit(last)
+    query = select(*shown).filter_by(site_id=find_site(db, name).id).order_by(runs.c.id.desc()).limit(last)
     with db.connect() as connection:
         return [row._asdict() for row in connection.execute(query)][::-1]
 

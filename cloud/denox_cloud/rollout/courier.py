@@ -76,7 +76,10 @@ class Courier:
         size = func.length(models.c.content).label("size")
         query = (
             select(
-                sites.c["key", "name"], releases.c["sequence", "consent"], models.c["number", "digest"], size
+                *sites.c["key", "name"],
+                *releases.c["sequence", "consent"],
+                *models.c["number", "digest"],
+                size,
             )
             .select_from(releases.join(sites))
             .join(models, (models.c.site_id == releases.c.site_id) & (models.c.number == releases.c.model))

@@ -92,8 +92,8 @@ def _forecasts(
     ahead = forecaster.horizons[index]
     effect = effect_of_doses(site, good, target.responses if dosed else ())
     levels = target.transform.forward(readings) - effect if dosed else readings
-    rows = np.flatnonzero(~np.isnan(readings[:-ahead] + readings[ahead:]))
-    rows = thinned(rows[rows >= first_row], MOST_READINGS)
+    known = np.flatnonzero(~np.isnan(readings[:-ahead] + readings[ahead:]))
+    rows = thinned(known[known >= first_row], MOST_READINGS)
     if not len(rows):
         return np.empty((5, 0))
     series = target_series(levels, forecaster.inputs, good)

@@ -42,7 +42,7 @@ def serve_rollout(home: Home, stopping: threading.Event) -> None:
                 with suppress(Empty):
                     message = inbox.get(timeout=KEEP_UP_EVERY / 2)
                     key = key_in(message.topic)
-                    courier.handle(key, message.topic.removeprefix(up_topic(key, "")), message.payload)
+                    courier.handle(key, message.topic.removeprefix(up_topic(key, "")), bytes(message.payload))
                 if time.monotonic() > due and connection.wait_until_up(0):
                     courier.keep_up()
                     due = time.monotonic() + KEEP_UP_EVERY

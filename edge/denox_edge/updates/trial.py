@@ -14,8 +14,10 @@ from denox_shared.site import Site
 SETTLING_CYCLES = 64
 """A controller that has just started has not yet filled its window, so these cycles are not scored."""
 FEWEST_CYCLES = 60
-MOST_CYCLES_UNFIT = 90
-"""For how long the new model may offer less than the old. It outlasts a warm-up."""
+UNFIT_IN_SHADOW, UNFIT_ON_PROBATION = 90, 15
+"""In how many cycles the new model may offer less than the old. The first must outlast a warm-up, and the
+second a fault that only the controller which writes can see, such as a setpoint moved by someone else.
+"""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class Trial:
     def _judge(self, readings: Mapping[str, float | None], old: Decision, new: Decision) -> Finding | None:
         self._cycles += 1
         unfit = (old.advice and not new.advice) or old.forecasts.keys() - new.forecasts.keys()
-        self._unfit_for = self._unfit_for + 1 if unfit else 0
-        if self._unfit_for > (MOST_CYCLES_UNFIT if self.shadow else 0):
+        self._unfit_for += bool(unfit)
+        if self._unfit_for > (UNFIT_IN_SHADOW if self.shadow else UNFIT_ON_PROBATION):
             return Finding(False, f"it stops short where the other model goes on ({new.reason.rstrip('.')})")
         fit = not unfit and new.mode is not Mode.WARMING_UP
         if self.forced:

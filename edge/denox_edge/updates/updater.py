@@ -184,7 +184,9 @@ class Updater:
             changes |= {"order": order, "stage": stage, "reason": reason[:LONGEST_REASON]}
         standing = self._standing = standing.model_copy(update=changes)
         self._shelf.keep(standing)
-        self._shelf.clear_but(standing.active, standing.previous, self._pending and self._pending.digest)
+        self._shelf.clear_but(
+            standing.active, standing.previous, self._pending.digest if self._pending else None
+        )
 
     def _report(self) -> None:
         self._report_at, standing = time.monotonic() + REPORT_EVERY, self._standing
