@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from denox_cloud import store
 from denox_cloud.console.findings import keep_schedule
+from denox_cloud.console.rendering import amount
 from denox_cloud.rollout.actions import overview
 from denox_shared.site import Site
 from denox_simulator.boiler import site_table
@@ -65,9 +66,15 @@ def test_a_viewer_watches_a_live_simulated_unit(home, url, page, tmp_path):
 
         decision = unit.run(2)
         expect(page.locator("#reason")).to_have_text(f"{decision.time:%H:%M:%S} {decision.reason}")
-        expect(page.locator("#now")).to_contain_text(f"{decision.averages[0].so_far:.0f} of 320")
+        expect(page.locator("#now")).to_contain_text(f"{amount(decision.averages[0].so_far)} of 320")
         until(lambda: page.evaluate(READINGS) == 100)
 
+    plot = page.locator(".js-plotly-plot").first.bounding_box()
+    page.mouse.move(plot["x"] + 0.8 * plot["width"], plot["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(plot["x"] + 0.85 * plot["width"], plot["y"] + 100, steps=2)
+    page.mouse.up()
+    until(lambda: page.evaluate(READINGS) < 40)
     page.get_by_role("button", name="1 year").click()
     expect(page.locator("#window")).to_contain_text("the mean of 9")
     page.context.set_offline(True)

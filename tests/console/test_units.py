@@ -86,6 +86,14 @@ def test_a_trend_is_on_the_permits_basis_and_the_sites_hours(home, viewer):
     assert trends["ticks"][str(START + HOUR / 2)] == "06:00"
 
 
+def test_trends_are_of_emission_dose_and_slip_and_any_tag_asked_for(home, viewer):
+    tags = {"nh3": {"role": "slip"}, "load": {}, "o2": {}, "flow": {}, "nox": {"role": "emission"}}
+    send(home.db, dosing_unit(home.db, "slipping", tags=tags), START, [[2, 300, 10, 500, 40]])
+    panels = lines_of(viewer, "slipping", tag="load")[0]["panels"]
+    drawn = [(panel["tag"], *panel["lines"][0]["values"]) for panel in panels]
+    assert drawn == [("nox", 40), ("flow", 500), ("nh3", 2), ("load", 300)]
+
+
 def test_no_line_crosses_a_bad_reading_or_an_outage(home, viewer):
     unit = dosing_unit(home.db, "gappy", limit={"rolling": True, "average": "2min"})
     send(home.db, unit, START, [ROW, [math.nan, 500, 10], ROW])
