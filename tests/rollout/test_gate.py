@@ -31,6 +31,13 @@ def _short_replays(monkeypatch):
     monkeypatch.setattr(gate, "REPLAY", 0)
 
 
+@pytest.fixture
+def _no_soft_sensor(monkeypatch):
+    """It takes most of a retraining's time, and has a test of its own."""
+    monkeypatch.setattr("denox_cloud.retraining.candidate.fit_recent_sensor", lambda *_: None)
+    monkeypatch.setattr("denox_cloud.learning.train.fit_soft_sensor", lambda *_, **__: None)
+
+
 def scaled_gain(factor):
     old = trained().responses[0]
     return with_response(
@@ -101,6 +108,7 @@ def test_each_kind_of_drift_is_seen_and_a_steady_plant_shows_none():
     assert kinds(replace(history, start=0), skewed(2)) == set()
 
 
+@pytest.mark.usefixtures("_no_soft_sensor")
 def test_data_from_under_denoxs_control_renews_the_forecaster_and_leaves_the_gain():
     current = skewed(2)
     verdict = retrain(SITE, under_denox(), current, ["ridge"])
@@ -119,6 +127,7 @@ def test_data_from_under_denoxs_control_renews_the_forecaster_and_leaves_the_gai
     )
 
 
+@pytest.mark.usefixtures("_no_soft_sensor")
 def test_a_gain_that_history_shows_to_be_wrong_is_replaced_only_where_that_is_allowed():
     wrong = scaled_gain(2.5)
     verdict = retrain(SITE, later_history(5), wrong, ["ridge"])
