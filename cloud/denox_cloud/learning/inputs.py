@@ -18,8 +18,8 @@ LEAST_VALID_SHARE = 0.7
 
 
 def running(site: Site, history: History) -> Mask:
-    """Rows in which gas and some reagent flow. A bad reading is no sign of a stop, but an empty row is a gap."""
-    stopped = np.isnan(history.values).all(axis=1)
+    """Rows in which gas and some reagent flow. A bad reading is no stop, but an empty row is a gap."""
+    stopped: Mask = np.asarray(np.isnan(history.values).all(axis=1))
     for tag in site.with_role("flue_flow"):
         flow = carry_forward(history[tag])
         if not np.isnan(flow).all():
