@@ -87,6 +87,7 @@ class Agent:
         if self._thinking:
             self._thinking.result()  # a late step that raised is as fatal as a prompt one
         trouble = self.link.trouble
+        codes = {str(point): code for point, code in self.link.codes.items() if code}
         if trouble and self.site.dcs and enabled(tick.values) is None:
             # The DCS forgives two missed beats, so a short break need not cost the operator a new enable.
             if self._missed_in_a_row < MISSED_CYCLES_TO_HAND_BACK - 1:
@@ -121,9 +122,8 @@ class Agent:
         alarms = decision.alarms | self._handshake.alarms
         if trouble:
             alarms["link"] = f"A plant link is down: {trouble}."
-        cycle = Cycle(
-            readings, decision, writes, alarms, snapshot, time.monotonic() - tick.began, self.missed
-        )
+        seconds = time.monotonic() - tick.began
+        cycle = Cycle(readings, decision, writes, alarms, snapshot, seconds, self.missed, codes)
         for observe in self.observers:
             observe(cycle)
         return None

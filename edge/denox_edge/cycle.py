@@ -1,7 +1,7 @@
 """What the agent tells its observers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from denox_edge.control.decision import Decision
@@ -33,3 +33,5 @@ class Cycle:
     """From the start of the read to the end of the last write."""
     missed: int
     """Cycles since the agent started that ended with no heartbeat."""
+    codes: Mapping[str, int] = field(default_factory=dict)
+    """Each OPC UA status code that was not 0, under its point's key in the site file."""

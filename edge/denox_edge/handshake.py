@@ -29,6 +29,10 @@ class Handshake:
         self._may_beat = False
         self._unverified: tuple[Write, ...] = ()
         self._failures = dict.fromkeys(site.setpoints, 0)
+        self._maybe_whole = {
+            name for name, each in site.setpoints.items() if each.largest_move(site.cycle, site.cycle) > 1
+        }
+        """Setpoints that may be an INT, which drops a move's fraction, and could still move as one."""
         self.alarms: dict[str, str] = {}
 
     @property
@@ -44,6 +48,7 @@ class Handshake:
             return {name: values[point] for name, point in read if point in values}
 
         working = dict.fromkeys(self._site.setpoints, math.nan) | of("setpoint")
+        self._maybe_whole -= {name for name, value in working.items() if value % 1 > 0}
         if enabled(values):
             failed = [self._verify(write, working[write.setpoint]) for write in self._unverified]
             fault = fault or next(filter(None, failed), None)
@@ -116,7 +121,7 @@ class Handshake:
         tolerance = max(
             FLOAT32_TOLERANCE * abs(write.value),
             self._site.gateway.write_tolerance * (setpoint.range[1] - setpoint.range[0]),
-            0.999 if held.is_integer() and setpoint.max_move >= 1 else 0,  # an INT drops a move's fraction
+            0.999 if name in self._maybe_whole else 0,
         )
         if write.outcome is Outcome.REFUSED or not abs(held - write.value) <= tolerance:
             self._failures[name] += 1

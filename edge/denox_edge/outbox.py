@@ -141,6 +141,7 @@ def _told(cycle: Cycle) -> dict[str, Any]:
         "advice": decision.advice,
         "alarms": cycle.alarms,
         "bad": {tag: quality.words for tag, quality in decision.bad.items()},
+        "codes": cycle.codes,
         "forecasts": {tag: _finite(vars(forecast)) for tag, forecast in decision.forecasts.items()},
         "averages": [_finite(vars(average)) for average in decision.averages],
     }

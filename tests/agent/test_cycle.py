@@ -142,6 +142,15 @@ async def test_three_failed_writes_hand_back(dcs, controller, store, outcome, fa
     assert fault in controller.faults[0]
 
 
+@pytest.mark.parametrize(("first", "rate"), [(500.0, 0.7), (500.25, 40.0)], ids=["slow", "a REAL"])
+async def test_small_moves_reverted_to_a_round_number_are_not_taken_for_rounding(dcs, first, rate):
+    dcs.values[AMMONIA], dcs.stores[AMMONIA], controller = first, lambda _: 500.0, Nudger(0.6)
+    site = make_site(setpoints={"ammonia": site_table()["setpoints"]["ammonia"] | {"max_rate": rate}})
+    async with running(Agent(site, controller, dcs)) as agent:
+        await lockstep(agent, dcs, 4)
+    assert "do not stick" in controller.faults[0]
+
+
 @pytest.mark.parametrize(
     ("store", "gateway"),
     [

@@ -146,6 +146,19 @@ async def test_a_constant_tag_yields_a_row_a_cycle_whatever_its_time_stamp(plc, 
     assert all(began - 0.5 <= record.time <= time.time() for record in records)
 
 
+async def test_the_servers_own_status_code_is_stored(plc, tmp_path):
+    status = ua.StatusCode(ua.StatusCodes.UncertainLastUsableValue)
+    doubted = ua.DataValue(ua.Variant(41.0, ua.VariantType.Float), status)
+    await plc.face.server.write_attribute_value(plc.face.nodes[NOX], doubted)
+    with open_agent(plc.site(), Nudger(), tmp_path) as agent:
+        async with running(agent):
+            await until(lambda: agent.cycles)
+    with reading(tmp_path) as store:
+        ((_, record),) = store.records()
+    assert math.isnan(record.readings["nox"])
+    assert record.decision["codes"] == {"tags.nox": 0x40900000}
+
+
 async def test_control_and_hand_back_go_on_when_the_store_cannot_even_be_opened(plc, tmp_path):
     (tmp_path / FILE_NAME).mkdir()
     with open_agent(plc.site(), Nudger(), tmp_path) as agent:
@@ -200,6 +213,14 @@ def test_every_address_problem_is_named_at_once():
     )
     keys = [problem.partition(":")[0] for problem in address_problems(site)]
     assert keys == ["dcs", "tags.nox", "mqtt", "setpoints.ammonia"]
+
+
+@pytest.mark.parametrize(("lockstep", "keys"), [(True, ["dcs.clock"]), (False, [])])
+def test_in_lockstep_the_setpoints_and_the_handshake_share_a_protocol(lockstep, keys):
+    over_mqtt = {"opcua": None, "mqtt": {"topic": "working", "publish": "ammonia"}}
+    setpoints = {"ammonia": site_table()["setpoints"]["ammonia"] | over_mqtt}
+    site = make_site(lockstep, setpoints=setpoints, mqtt={"url": "mqtt://127.0.0.1"})
+    assert [problem.partition(":")[0] for problem in address_problems(site)] == keys
 
 
 @pytest.mark.parametrize(("mode", "problems"), [("advisory", 0), ("closed-loop", 1)])

@@ -85,6 +85,14 @@ def test_a_blind_dose_follows_a_measured_rise_of_the_load():
     assert risen.dose[83] / play(blind).dose[83] == pytest.approx(1.15, abs=0.05)
 
 
+@pytest.mark.parametrize("first_read", [35, 48])
+def test_a_flowmeter_that_is_first_read_late_is_no_rise_of_the_load(first_read):
+    blind = faults.lost(plant(minutes=58), range(45, 58))
+    late = play(faults.lost(blind, range(first_read), "flue_flow"))
+    assert late.trace.in_control[30:].all()
+    assert late.dose[-1] == pytest.approx(play(blind).dose[-1], rel=0.1)
+
+
 @pytest.mark.parametrize("value", [0, 250])
 def test_spikes_are_dropped_and_do_not_hand_back(value):
     spikes = range(40, 180, 13)

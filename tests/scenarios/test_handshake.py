@@ -86,6 +86,19 @@ def test_a_clock_step_hands_back_and_control_resumes(desk, seconds):
     assert [desk.cycle(desk.unit.time + shift) for _ in range(30)][-1].setpoints
 
 
+def test_a_simulators_clock_may_not_fall_short_at_all():
+    node = {"opcua": "nsu=urn:plant;s=any"}
+    desk = Desk(plant().with_site(dcs=dict.fromkeys(("enable", "ready", "heartbeat", "clock"), node)))
+    assert desk.cycles(30)[-1].setpoints
+    assert not desk.cycle(desk.unit.time - timedelta(seconds=0.1)).ready
+
+
+def test_the_dcs_may_move_its_working_value_once_the_switch_is_off(desk):
+    desk.dcs.enable = False
+    decision = desk.cycle(operator=False, working={"ammonia": 0.6 * desk.dcs.setpoints["ammonia"]})
+    assert decision.mode is Mode.READY
+
+
 def test_a_short_gap_keeps_control_and_earns_no_larger_move(desk):
     before = desk.dcs.setpoints["ammonia"]
     decision = desk.cycle(desk.unit.time + timedelta(minutes=5), operator_low={"ammonia": 390})

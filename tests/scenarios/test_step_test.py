@@ -83,7 +83,7 @@ def test_it_does_not_start_without_headroom(base, why):
         (lambda p: p.ageing(0.6, 0.004, from_day=50 / 1440), "too high"),
         (lambda p: faults.calibration_gas(p, range(50, 120), 0), "no sound reading"),
         (lambda p: faults.saturated_valve(p, range(50, 120), 150), "does not follow"),
-        (lambda p: faults.shutdown(p, range(50, 120)), "load has fallen"),
+        (lambda p: faults.shutdown(p, range(50, 120)), "the load"),
     ],
 )
 def test_it_stops_itself_on_trouble(fault, why):
@@ -93,6 +93,23 @@ def test_it_stops_itself_on_trouble(fault, why):
     assert 50 < stopped < 72
     assert why in outcome.decisions[stopped].reason
     assert not outcome.trace.in_control[stopped : stopped + 10].any()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda p: faults.lost(p, range(45), "flue_flow"),
+        lambda p: faults.forced(p, range(45, 55), 1000, p.site.with_role("inlet_emission")[0]),
+    ],
+    ids=["a flowmeter that is first read late", "span gas at the inlet"],
+)
+def test_it_does_not_follow_a_load_that_leaps(fault):
+    base = plant(minutes=55, seed=CALM)
+    outcome = play(fault(base), controller=StepTest(base.site))
+    assert outcome.decisions[44].setpoints
+    assert not outcome.decisions[45].ready
+    assert "load" in outcome.decisions[45].reason
+    assert outcome.dose[outcome.trace.in_control].max() < 1.3 * outcome.dose[44]
 
 
 def test_it_writes_nothing_until_enabled_and_ends_if_it_keeps_being_stopped():

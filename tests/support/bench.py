@@ -77,7 +77,7 @@ class Memory:
         self.values = {NOX: 41.0, FLOW: 500.0, AMMONIA: 500.0, ENABLE: 1.0, READY: 0.0, HEARTBEAT: 0.0}
         self.values[CLOCK] = START
         self.written, self.outcomes, self.stores = [], {}, {}
-        self.trouble = None
+        self.trouble, self.codes = None, {}
 
     async def start(self):
         pass

@@ -11,6 +11,8 @@ from denox_shared.site import Site
 
 DOSE_MEMORY, SETTLING = 15 * MINUTE, 5 * MINUTE
 LEEWAY = 0.015
+LOAD_LEAP = math.log(2)
+"""A sudden change of the log load beyond this is a meter coming or going, and not the plant."""
 
 
 def load_factors(site: Site, held: Mapping[str, float]) -> list[float]:
@@ -38,8 +40,18 @@ class RideThrough:
         self._memory, self._fading = site.cycles(DOSE_MEMORY), math.exp(-site.cycle / SETTLING)
         self._sightings: deque[_Sighting] = deque(maxlen=jump_span(site.cycle) + 1)
         self._left = 1.0
+        self._last_load, self._leaps = math.nan, 0.0
+
+    def _without_leaps(self, load: float) -> float:
+        if abs(change := load - self._last_load) > LOAD_LEAP:
+            self._leaps += change
+        self._last_load = load
+        return load - self._leaps
 
     def sighted(self, dose: float, heading: float, load: float, need: float) -> None:
+        self._note(dose, heading, self._without_leaps(load), need)
+
+    def _note(self, dose: float, heading: float, load: float, need: float) -> None:
         ratio = math.log(dose) - load
         usual = self._sightings[-1].usual if self._sightings else ratio
         usual += (ratio - usual) / self._memory
@@ -51,8 +63,9 @@ class RideThrough:
 
         Only a falling load can lower them after that. If the reading `jumped`, the last plans saw its start.
         """
+        load = self._without_leaps(load)
         if not self._sightings:
-            self.sighted(dose, dose, load, need)
+            self._note(dose, dose, load, need)
         while jumped and len(self._sightings) > 1:
             self._sightings.pop()
         last, self._left = self._sightings[-1], self._left * self._fading

@@ -11,7 +11,7 @@ import numpy as np
 from denox_edge.control.decision import Mode
 from denox_edge.control.moves import Room
 from denox_edge.control.planner import Plan
-from denox_edge.control.ride_through import load_factors
+from denox_edge.control.ride_through import LOAD_LEAP, load_factors
 from denox_edge.control.step_gain import Gains, fit_gains
 from denox_edge.control.step_pattern import HOLDS, Pattern
 from denox_edge.control.supervisor import Supervisor
@@ -70,7 +70,7 @@ class StepTest(Supervisor):
         self._tags = list(dict.fromkeys(each.tag for each in self._emissions))
         self._rows: list[list[float]] = []
         self._stride = max(1, round(MINUTE / site.cycle))
-        self._loads: deque[float] = deque(maxlen=site.cycles(LEVEL_SPAN))
+        self._loads: deque[float] = deque(maxlen=max(site.cycles(LEVEL_SPAN), 2))
         self._shares: list[deque[float]] = [deque(maxlen=site.cycles(PEAK_SPAN)) for _ in site.limits]
 
     def _objections(self, now: float, rooms: Mapping[str, Room]) -> Iterator[str]:
@@ -158,7 +158,7 @@ class StepTest(Supervisor):
         for name, room in rooms.items():
             if not room.setpoint.least_dose <= room.working <= 0.95 * min(room.high, self._cap(name)):
                 yield f"{name} is off, or has no room for a step up"
-        yield from self._flow_stopped()
+        yield from self._unfit_load()
 
     def _trouble(self, now: float) -> Iterator[str]:
         for limit, shares in zip(self.site.limits, self._shares, strict=True):
@@ -166,11 +166,14 @@ class StepTest(Supervisor):
             highest = (limit.peak or PEAK * limit.max) / limit.max if can_fight else 1
             if fmean(shares) > highest:
                 yield f"{limit.tag} has run too high for the step test to go on"
-        yield from self._flow_stopped()
+        yield from self._unfit_load()
 
-    def _flow_stopped(self) -> Iterator[str]:
-        if fmean(self._loads) < self._first_load - math.log(3):
-            yield "the load has fallen too far for the step test to go on"
+    def _unfit_load(self) -> Iterator[str]:
+        """The dose follows the load, and with no model nothing else doubts a false reading of it."""
+        if abs(change := fmean(self._loads) - self._first_load) > math.log(3):
+            yield f"the load has {'fallen' if change < 0 else 'risen'} too far for the step test to go on"
+        if max(self._loads) - min(self._loads) > LOAD_LEAP:
+            yield "the load changes too fast for a step test"
 
     def _level(self, shares: deque[float]) -> float:
         return fmean(list(shares)[-self.site.cycles(LEVEL_SPAN) :])

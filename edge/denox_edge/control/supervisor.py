@@ -23,6 +23,8 @@ from denox_shared.site import Site
 SNAPSHOT_FORMAT = 1
 TIME_TOLERANCE = 0.01
 """Of a cycle, for a caller whose clock jitters."""
+STAMP_TOLERANCE = 1e-3
+"""Seconds. A simulator's clock does not jitter, and is only rounded."""
 
 
 class Supervisor(ABC):
@@ -62,7 +64,8 @@ class Supervisor(ABC):
         elapsed = site.cycle if self._time is None else now - self._time
         self._time = now
         faults, plan = [], None
-        if elapsed < site.cycle * (1 - TIME_TOLERANCE):
+        slack = STAMP_TOLERANCE if site.dcs and site.dcs.clock else TIME_TOLERANCE * site.cycle
+        if elapsed < site.cycle - slack:
             faults.append(
                 "the clock stepped back" if elapsed < 0 else "the clock stepped by less than one cycle"
             )
@@ -72,7 +75,9 @@ class Supervisor(ABC):
             faults.append(self._failed(error))
         dcs = dcs or self._caller_as_dcs()
         enable = number(dcs.enable)
-        rooms = {name: Room.of(site, name, dcs, self._written, elapsed) for name in site.setpoints}
+        # Once the switch is off, the working value is the DCS's to move.
+        written = {} if enable == 0 else self._written
+        rooms = {name: Room.of(site, name, dcs, written, elapsed) for name in site.setpoints}
         try:
             faults += [*self._faults(dcs.fault, enable, rooms), *self._objections(now, rooms)]
             if self._observer.warm and not faults:

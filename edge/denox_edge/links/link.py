@@ -70,6 +70,10 @@ class Link(Protocol):
     def trouble(self) -> str | None:
         """Why the link is down, as a clause, or None while it is up."""
 
+    @property
+    def codes(self) -> Mapping[Point, int]:
+        """The server's own status code for each point's last reading, where the protocol has one."""
+
     async def start(self) -> None:
         """Begin connecting, and return at once."""
 

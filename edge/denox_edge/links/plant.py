@@ -25,6 +25,10 @@ def address_problems(site: Site) -> Iterator[str]:
         yield "opcua: is required, since there are opcua addresses"
     if site.mqtt is None and any(address.mqtt for address in given.values()):
         yield "mqtt: is required, since there are mqtt addresses"
+    if site.mode == "closed-loop" and Point("clock") in given:
+        in_order = ("setpoint", "enable", "ready", "heartbeat", "clock")
+        if len({address.opcua is None for point, address in given.items() if point.kind in in_order}) > 1:
+            yield "dcs.clock: needs the setpoints and [dcs] on one protocol, so that writes keep their order"
     for point in filter(lambda point: point.written, given):
         for other, address in given.items():
             shared = (address.opcua, address.mqtt) == (given[point].opcua, given[point].mqtt)
@@ -51,6 +55,10 @@ class PlantLink:
     @property
     def trouble(self) -> str | None:
         return ", and ".join(trouble for link, _ in self._links if (trouble := link.trouble)) or None
+
+    @property
+    def codes(self) -> dict[Point, int]:
+        return {point: code for link, _ in self._links for point, code in link.codes.items()}
 
     async def start(self) -> None:
         for link, _ in self._links:

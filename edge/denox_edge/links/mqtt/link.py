@@ -46,6 +46,7 @@ class MqttLink:
         self._sender, self._seq = secrets.token_hex(8), 0
         self._connection: Connection | None = None
         self._reported: set[Point] = set()
+        self.codes: dict[Point, int] = {}
 
     @property
     def trouble(self) -> str | None:

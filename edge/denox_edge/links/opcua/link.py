@@ -44,7 +44,6 @@ class OpcUaLink:
         self._written = {p for p in self._names if p.written and not (advising and p.kind == "setpoint")}
         self.health = Health(site.opcua)
         self.codes: dict[Point, int] = {}
-        """The server's own status code for each point's last reading."""
         self._session: Session | None = None
         self._survey = Survey({}, {})
         self._asks: dict[Point, ua.ReadValueId] = {}
@@ -177,7 +176,7 @@ class OpcUaLink:
     def _drop(self, session: Session | None, why: str) -> None:
         if session and session is self._session:
             log.warning("Lost the OPC UA server %s: %s.", self._options.url, why)
-            self._session, self._down = None, why
+            self._session, self._down, self.codes = None, why, {}
             self._settled.clear()
             self._dropped.set()
             session.abort()
@@ -266,5 +265,5 @@ class OpcUaLink:
                 setpoint = self._site.setpoints[point.name]
                 if setpoint.range[1] > WHOLE[node.type][1]:
                     yield f"{point}: the node holds {node.type_name}, which cannot reach the top of range"
-                if setpoint.largest_move(self._site.cycle, self._site.cycle) < 1:
-                    yield f"{point}: the node holds whole numbers, but a cycle may move it by less than 1"
+                if setpoint.largest_move(self._site.cycle, self._site.cycle) <= 1:
+                    yield f"{point}: the node holds whole numbers, but a cycle must move it by less than 1"
