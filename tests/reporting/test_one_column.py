@@ -23,3 +23,8 @@ def test_with_no_header_the_site_file_must_say_what_the_comma_is(tmp_path):
 
 def test_two_named_columns_of_whole_numbers_stay_two(tmp_path):
     assert read(tmp_path, "nox,flow\n41,5\n47,25\n").values.tolist() == [[41, 5], [47, 25]]
+
+
+def test_a_quoted_header_may_end_in_a_line_break(tmp_path):
+    text = 'nox,"flow\n"\n' + "41.5,998\n" * 12
+    assert read(tmp_path, text).values.tolist() == [[41.5, 998]] * 12

@@ -64,6 +64,7 @@ def test_hours_days_and_months_are_means_of_the_valid_readings_on_the_permits_ba
     assert column(report, "Hourly", "In control (%)")[:3] == [0, 25, 0]
     assert column(report, "Monthly", "flow used (L)") == pytest.approx([23.5 * 120, 24 * 120])
     assert column(report, "Monthly", "Hours covered") == [24, 24]
+    assert column(report, "Monthly", "nox valid (%)") == pytest.approx([100 - 25 / 24, 100])
     assert report.warnings == []
 
 

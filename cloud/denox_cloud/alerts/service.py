@@ -27,7 +27,8 @@ MOST_AT_ONCE = 50
 def raise_alerts(db: Engine, settings: AlertSettings, now: float, since: float) -> None:
     for unit in store.list_sites(db):
         waiting = {"site_id": unit.id, "attempts": 0, "due": now}
-        if rows := [alert._asdict() | waiting for alert in troubles(db, unit, settings, now, since)]:
+        found = troubles(db, unit, settings, now, since)
+        if rows := [alert._asdict() | waiting | {"kind": alert.kind.value} for alert in found]:
             with db.begin() as connection:
                 connection.execute(upsert(connection, alerts).on_conflict_do_nothing(), rows)
 

@@ -1,7 +1,9 @@
 """The permit report as a page."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
+from statistics import median
 
 from denox_cloud.permit_reports.tables import METHOD, PermitReport
 from denox_cloud.permit_reports.verdicts import Judged, basis_of, limit_name
@@ -45,18 +47,26 @@ def _add_table(page: Page, report: PermitReport, name: str) -> None:
         if title != "UTC offset" or (name not in STAMPS and len(offsets) != 1)
     ]
     stamp = STAMPS.get(name, "%Y-%m-%d %H:%M")
-    texts = [[_text(row[n], stamp) for n in shown] for row in table[: MOST_ROWS + 1]]
+    decimals = [_decimals(column) for column in zip(*rows, strict=True)]
+    texts = [[_text(row[n], stamp, decimals[n]) for n in shown] for row in table[: MOST_ROWS + 1]]
     page.table(texts, folded=f"Show {len(texts) - 1:,} rows" * (len(rows) > MOST_ROWS_UNFOLDED))
     if len(rows) > MOST_ROWS:
         page.text(f"The spreadsheet has all {len(rows):,} rows.")
 
 
-def _text(cell: object, stamp: str) -> str:
+def _decimals(column: Sequence[object]) -> int:
+    """One number of them for a whole column, so that its figures line up."""
+    sizes = [abs(cell) for cell in column if isinstance(cell, float) and math.isfinite(cell)]
+    if all(abs(size - round(size)) < 1e-9 for size in sizes) or median(sizes) >= 1000:
+        return 0
+    return 2 if max(sizes) >= 1 else 4
+
+
+def _text(cell: object, stamp: str, decimals: int) -> str:
     if isinstance(cell, datetime):
         return cell.strftime(stamp)
     if isinstance(cell, float):
-        whole = cell.is_integer() or abs(cell) >= 1000
-        return f"{cell:,.{0 if whole else 2}f}" if math.isfinite(cell) else "-"
+        return f"{cell:,.{decimals}f}" if math.isfinite(cell) else "-"
     return f"{cell:,}" if isinstance(cell, int) else str(cell)
 
 

@@ -28,7 +28,7 @@ METHOD = (
     "stood. Nothing is filled in. An average is the mean of its valid readings, on the permit's basis.",
     "A reading that denox doubted (a jump, a frozen value, or drift against a second analyser) is valid by "
     "those rules, so it counts. Each such spell is listed, and each limit is also judged without them.",
-    "Valid (%) and In control (%) are shares of the whole period, even where the report covers part of it. "
+    "Valid (%) and In control (%) are shares of the hours that the report covers of each period. "
     "Reagent used is what was metered: time with no valid flow adds nothing.",
     "These figures come from the plant's process data, and do not replace a certified monitoring system's.",
 )
@@ -136,9 +136,9 @@ def _exceedances(site: Site, judged: list[Judged]) -> Table:
             worst = first + int(np.argmax(averages.mean[first:stop]))
             start, hours = averages.start[first], (averages.end[stop - 1] - averages.start[first]) / HOUR
             figures = averages.mean[worst], each.believed.mean[worst], 100 * averages.valid_share[worst]
-            name = limit_name(site, each.limit)
-            rows.append((name, *_when(site, start), hours, *figures, VERDICTS[codes[first]]))
-    figures_named = ("Average", "Without doubted", "Valid (%)")
+            limit, verdict = each.limit, VERDICTS[codes[first]]
+            rows.append((limit.label, *_when(site, start), hours, limit.max, *figures, verdict))
+    figures_named = ("At most", "Average", "Without doubted", "Valid (%)")
     return [("Limit", "Start", "UTC offset", "Hours", *figures_named, "Verdict"), *rows]
 
 
@@ -171,6 +171,7 @@ def _data(record: Record) -> Table:
 def _calendar(record: Record, judged: list[Judged], period: Period) -> Iterator[Column]:
     site = record.site
     blocks = means(record, period, record.times * 0)
+    percent = 100 / np.where(blocks.counts, blocks.valid_share, np.nan)
     yield from _starts(site, blocks.start)
     yield "Hours covered", np.round(blocks.valid_share * (blocks.end - blocks.start) / HOUR, 6).tolist()
     for name, limit in _gases(site).items():
@@ -181,14 +182,14 @@ def _calendar(record: Record, judged: list[Judged], period: Period) -> Iterator[
         without = means(record, period, believed, limit)
         if (without.valid_share < found.valid_share).any():
             yield f"{limit.tag} without doubted", without.mean.tolist()
-        yield f"{limit.tag} valid (%)", (100 * found.valid_share).tolist()
+        yield f"{limit.tag} valid (%)", (percent * found.valid_share).tolist()
     for each in judged:
         moments = each.moments[each.counted.exceeds].clip(blocks.start[0], blocks.end[-1] - 1e-3)
         counts, _ = np.histogram(moments, np.r_[blocks.start, blocks.end[-1]])
         yield f"{each.limit.label} exceeded", counts.tolist()
     if record.control is not None:
         control = means(record, period, record.control)
-        yield "In control (%)", (100 * control.mean * control.valid_share).tolist()
+        yield "In control (%)", (percent * control.mean * control.valid_share).tolist()
     for tag in _reagents(site):
         flow, unit = means(record, period, record.counted[tag]), site.tags[tag].unit
         if amount := amount_per(unit):
@@ -196,7 +197,7 @@ def _calendar(record: Record, judged: list[Judged], period: Period) -> Iterator[
             yield f"{tag} used ({amount[0]})", (flow.mean * metered / amount[1]).tolist()
         else:
             yield f"{tag} mean ({unit})".removesuffix(" ()"), flow.mean.tolist()
-        yield f"{tag} valid (%)", (100 * flow.valid_share).tolist()
+        yield f"{tag} valid (%)", (percent * flow.valid_share).tolist()
 
 
 def _averages(site: Site, judged: Judged) -> Iterator[Column]:

@@ -11,7 +11,7 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.styles import Alignment, Font
 from openpyxl.utils import get_column_letter
 
-from denox_cloud.permit_reports.tables import METHOD, PermitReport
+from denox_cloud.permit_reports.tables import METHOD, PermitReport, Table
 from denox_shared.errors import BadInput
 from denox_shared.spreadsheet import FORMULA_STARTS
 
@@ -25,7 +25,8 @@ def workbook_bytes(report: PermitReport) -> bytes:
     book = Workbook(write_only=True)
     book.properties.creator = "denox"
     about = [report.title, *report.lines, *report.warnings, *METHOD, *report.record.checked.raw.notes]
-    for name, rows in {"Summary": [[line] for line in about], **report.tables}.items():
+    summary: Table = [[line] for line in about]
+    for name, rows in {"Summary": summary, **report.tables}.items():
         sheet = book.create_sheet(name)
         sheet.freeze_panes = "A2"
         for number, column in enumerate(zip(*rows[1:50] or rows, strict=True), 1):

@@ -24,7 +24,7 @@ def score_rows(site: Site, scores: Mapping[str, Score]) -> list[Sequence[str]]:
         rows.append(
             (name, compliance, f"{score.reagent:.4g}", f"{score.peak:.4g}", f"{score.travel:.3g}", slip)
         )
-    return rows
+    return rows if any(score.slip is not None for score in scores.values()) else [row[:-1] for row in rows]
 
 
 def as_text(rows: Sequence[Sequence[str]]) -> str:
@@ -38,6 +38,7 @@ def as_text(rows: Sequence[Sequence[str]]) -> str:
 def add_comparison(page: Page, site: Site, traces: Mapping[str, Trace], scores: Mapping[str, Score]) -> None:
     """The first of `traces` is denox's."""
     limit = site.limits[0]
+    averaged = f"{limit.label} average ({limit.unit or site.tags[limit.tag].unit})".removesuffix(" ()")
     page.table(score_rows(site, scores))
     page.text(
         "Compliance is the share of the permit's averages that meet the limit. Reagent is the mean flow. "
@@ -55,7 +56,7 @@ def add_comparison(page: Page, site: Site, traces: Mapping[str, Trace], scores: 
             flow = trace.flow.sum(axis=1)[: len(trace.times) // every * every].reshape(-1, every).mean(axis=1)
             below.plot(local_times(trace.times[::every][: len(flow)], site.zone), flow, **style)  # type: ignore[arg-type]
         above.axhline(limit.max, color=ORANGE, linestyle="--", label="limit")
-        above.set_ylabel(f"{limit.label} average ({limit.unit or site.tags[limit.tag].unit or 'tag units'})")
+        above.set_ylabel(averaged)
         below.set_ylabel(with_unit(site, site.readbacks[0]) if len(site.readbacks) == 1 else "Total reagent")
     with page.figure("How the averages are spread") as (axes,):
         for colour, (name, trace) in zip((BLUE, DARK, GREY), traces.items(), strict=False):
@@ -69,4 +70,4 @@ def add_comparison(page: Page, site: Site, traces: Mapping[str, Trace], scores: 
                     label=name,
                 )
         axes.axvline(limit.max, color=ORANGE, linestyle="--", label="limit")
-        axes.set(xlabel=f"{limit.label} average", ylabel="% of averages below")
+        axes.set(xlabel=averaged, ylabel="% of averages below")

@@ -11,6 +11,7 @@ from denox_shared.errors import BadInput
 from denox_shared.site import Site
 
 YEAR = 365 * DAY
+FEWEST_TELLING_DAYS = 7
 
 
 def yearly_use(site: Site, flow: float) -> tuple[float, str] | None:
@@ -27,11 +28,16 @@ def check_price(site: Site, price: float | None) -> None:
 def yearly_lines(site: Site, flow: float, shares: Sequence[float], price: float | None) -> Iterator[str]:
     """`shares` of `flow` are saved: the estimate, then the low and the high end."""
     if yearly := yearly_use(site, flow):
-        saved, low, high = (share * yearly[0] for share in shares)
-        yield f"A year of such running: {saved:,.0f} {yearly[1]} saved, from {low:,.0f} to {high:,.0f}."
+        saved, low, high = (_about(share * yearly[0]) for share in shares)
+        yield f"A year of such running: {saved} {yearly[1]} saved, from {low} to {high}."
         if price:
-            saved, low, high = saved * price, low * price, high * price
-            yield f"At {price:g} per {yearly[1]}: {saved:,.0f} a year, from {low:,.0f} to {high:,.0f}."
+            saved, low, high = (_about(share * yearly[0] * price) for share in shares)
+            yield f"At {price:g} per {yearly[1]}: {saved} a year, from {low} to {high}."
+
+
+def _about(amount: float) -> str:
+    """Three digits are all that an estimate has."""
+    return f"{float(f'{amount:.3g}'):,.0f}"
 
 
 def summary(site: Site, study: Study, price: float | None) -> list[str]:
@@ -65,7 +71,10 @@ def savings_report(site: Site, study: Study, price: float | None) -> Page:
     else:
         page.text("The history shows how reagent moves this plant, so no step test is needed first.")
     days = len(study.traces["denox"].times) * site.cycle / DAY
-    page.heading(f"The same {days:.3g} days, run three ways")
+    length = f"{days:.3g} days" if days >= 2 else f"{24 * days:.3g} hours"
+    if days < FEWEST_TELLING_DAYS:
+        page.text(f"Only {length} were replayed, which may not stand for a year.", warning=True)
+    page.heading(f"The same {length}, run three ways")
     add_comparison(page, site, study.traces, study.scores)
     page.heading("If the gain is not what the model says")
     page.table(score_rows(site, {f"denox, {name} gain": score for name, score in study.extremes.items()}))

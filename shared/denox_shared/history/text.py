@@ -27,8 +27,8 @@ USUAL_WORDS = ("°C", "°F", "m³", "℃", "时间", "時間", "時刻", "温度
 HEAD_BYTES = 4_000_000
 DAMAGED = "(a damaged row)"
 
-# It would swallow the rows below it.
-_UNCLOSED_QUOTE = re.compile(rb'"(?<![^,;\t|\n]")(?=(?:[^"\n]*+\n){10}|[^"]*+\Z)')
+# A quote that opens a cell, and the rest of that cell if it closes within ten lines.
+_OPENING_QUOTE = re.compile(rb'"(?<![^,;\t|\n]")((?:[^"\n]*+\n){0,9}+[^"\n]*+")?')
 _WITH_ONE_COMMA = re.compile(r"[-+]?(\d{1,7}|\d{1,3}\.\d{3}),\d+([eE][-+]?\d+)?")
 
 
@@ -39,7 +39,8 @@ def read_text(content: bytes, options: HistoryOptions, wanted: Collection[str]) 
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b'"' in content and ((quotes := content.count(b'"')) % 2 or quotes < content.count(b"\n")):
-        content = _UNCLOSED_QUOTE.sub(b"?", content)
+        # Unclosed, it would swallow the rows below it.
+        content = _OPENING_QUOTE.sub(lambda quote: quote[0] if quote[1] else b"?", content)
 
     lines = _first_lines(content)
     separator = max([options.separator] if options.separator else SEPARATORS, key=partial(_fit, lines))
