@@ -84,6 +84,16 @@ def test_the_controller_keeps_the_same_books_as_a_report(zone, day, length, roll
     assert kept == (None if np.isnan(expected) else pytest.approx(expected))
 
 
+def test_a_cycle_that_a_restart_sees_again_is_entered_once():
+    site, start = site_with(), midnight("2026-06-01")
+    before, after = Account(site, site.limits[0]), Account(site, site.limits[0])
+    for minute, value in enumerate([40.0, 60.0]):
+        before.enter(start + 60 * minute, {"nox": value}, value, np.empty(0), 0)
+    after.restore(before.snapshot())
+    after.enter(start + 60, {"nox": 60.0}, 60.0, np.empty(0), 0)
+    assert after.standing(start + 60).so_far == pytest.approx(50)
+
+
 def test_an_average_with_too_few_valid_readings_does_not_count():
     site = site_with(min_valid=0.75)
     values = np.r_[[60.0] * 44, [np.nan] * 16, [60.0] * 45, [np.nan] * 15, [50.0] * 60]

@@ -33,6 +33,7 @@ class Account:
         """A factor on the margin. Each miss raises it and each pass lowers it, so that `share` is met."""
         self._edges: Floats = np.empty(0)
         self._free_cycles = 0
+        self._entered = 0.0
 
     def blocks(self, first: float, last: float) -> Floats:
         """Edges of the clock blocks that hold the times `first` to `last`."""
@@ -49,7 +50,9 @@ class Account:
         if not math.isnan(basis):
             self.basis = basis if math.isnan(self.basis) else self.basis
             self.basis += (basis - self.basis) / self._site.cycles(BASIS_MEMORY)
-        certified = valid[self.limit.tag] * basis
+        if abs(time - self._entered) < cycle / 2:
+            return  # a quick restart sees its last cycle again
+        self._entered, certified = time, valid[self.limit.tag] * basis
         stack = estimate * (self.basis if math.isnan(basis) else basis)
         self.certified.add(time, None if math.isnan(certified) else certified)
         self.stack.add(time - delay, None if math.isnan(stack) else stack)
@@ -86,11 +89,12 @@ class Account:
     def snapshot(self) -> dict[str, Any]:
         return {
             "caution": self.caution,
+            "entered": self._entered,
             "certified": self.certified.snapshot(),
             "stack": self.stack.snapshot(),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        self.caution = float(snapshot["caution"])
+        self.caution, self._entered = float(snapshot["caution"]), float(snapshot["entered"])
         self.certified.restore(snapshot["certified"])
         self.stack.restore(snapshot["stack"])

@@ -31,7 +31,7 @@ MARGIN_RANGE = (0.002, 0.6)
 """As shares of the limit."""
 CERTIFIED_SHARE = 0.2
 """Of the price. The stack's books close later and hold the blind minutes, so they carry the rest."""
-DEFAULT_PEAK, PEAK_SPAN = 1.2, 20 * MINUTE
+PEAK_SPAN = 20 * MINUTE
 
 
 class LimitRisk:
@@ -55,7 +55,7 @@ class LimitRisk:
         self._present = (np.empty(0), 0.0, 0.0)
 
         # A dose cannot shape a spike that is quicker than its own lag, so `peak` binds on a running mean.
-        span, peak = site.cycles(PEAK_SPAN), self._limit.peak or DEFAULT_PEAK * self._limit.max
+        span, peak = site.cycles(PEAK_SPAN), self._limit.highest_aim
         after = main.dead_time_s // site.cycle + np.unique(np.arange(5) * span // 2)
         softness = max((peak - self._limit.max) / 8, 0.005 * self._limit.max) * span
         self._peak_cover = horizon.cover(after, after + span)

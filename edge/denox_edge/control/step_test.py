@@ -12,6 +12,7 @@ from denox_edge.control.decision import Mode
 from denox_edge.control.moves import Room
 from denox_edge.control.planner import Plan
 from denox_edge.control.ride_through import LOAD_LEAP, load_factors
+from denox_edge.control.risk import PEAK_SPAN
 from denox_edge.control.step_gain import Gains, fit_gains
 from denox_edge.control.step_pattern import HOLDS, Pattern
 from denox_edge.control.supervisor import Supervisor
@@ -30,8 +31,7 @@ HEADROOM, OWING = 0.92, 0.92
 """Shares of a limit: the test starts only under the first, and only aims low above the second."""
 OFFER_SLACK = 0.04
 """Keeps noise from withdrawing `ready` just as the operator enables."""
-PEAK = 1.2
-LEVEL_SPAN, PEAK_SPAN = 3 * MINUTE, 20 * MINUTE
+LEVEL_SPAN = 3 * MINUTE
 STRONGEST = 8.0
 """Until the data say less, 1 % more reagent is taken to remove this many percent of the limit."""
 WEAKEST = 0.3
@@ -163,7 +163,7 @@ class StepTest(Supervisor):
     def _trouble(self, now: float) -> Iterator[str]:
         for limit, shares in zip(self.site.limits, self._shares, strict=True):
             can_fight = limit in self._emissions and self._pattern and not self._pattern.exhausted
-            highest = (limit.peak or PEAK * limit.max) / limit.max if can_fight else 1
+            highest = limit.highest_aim / limit.max if can_fight else 1
             if fmean(shares) > highest:
                 yield f"{limit.tag} has run too high for the step test to go on"
         yield from self._unfit_load()

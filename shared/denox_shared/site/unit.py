@@ -75,6 +75,10 @@ class Limit(Section):
         return self
 
     @property
+    def highest_aim(self) -> float:
+        return self.peak or 1.2 * self.max
+
+    @property
     def label(self) -> str:
         return f"{self.tag} {'rolling ' * self.rolling}{format_duration(self.average)}"
 
