@@ -11,6 +11,7 @@ from denox_edge.control.account import Account
 from denox_edge.control.decision import Forecast
 from denox_edge.control.estimator import Estimator
 from denox_edge.control.health import Health
+from denox_edge.control.stand_ins import StandIns
 from denox_shared.durations import MINUTE
 from denox_shared.jumps import OFFSET_SHARE, Habits
 from denox_shared.model import Model
@@ -34,6 +35,7 @@ class Observer:
         if model:
             dosed = not model.why_it_cannot_control(site)
             self.estimators = {tag: Estimator(site, tag, each, dosed) for tag, each in model.targets.items()}
+        self._stand_ins = StandIns(site, model)
         limited = [limit.tag for limit in site.limits]
         self._limited = [each for tag, each in self.estimators.items() if tag in limited]
         self.health = Health(site, {c.tag: c for each in self._limited for c in each.forecaster.inputs})
@@ -72,6 +74,7 @@ class Observer:
         """`values` has every tag, in the site file's order. The flows should have followed `demands`."""
         valid = self._validate(values, demands)
         self.health.judge(self.good, valid)
+        self._stand_ins.update(self.good)
         self.held |= {tag: value for tag, value in self.good.items() if not math.isnan(value)}
         for name, setpoint in self._site.setpoints.items():
             # With the meter out, the demand is the best guess of the flow.
@@ -136,13 +139,14 @@ class Observer:
         return self.good
 
     def forecasts(self) -> dict[str, Forecast]:
-        """For each tag whose last sound reading is recent enough to forecast from."""
+        """For each tag whose last sound reading is recent enough to forecast from, or that has a stand-in."""
         longest_gap = self._site.cycles(self._site.max_blind)
-        return {
+        recent = {
             tag: each.shown(self._log_doses)
             for tag, each in self.estimators.items()
             if each.started and each.blind <= longest_gap
         }
+        return self._stand_ins.beside(recent)
 
 
 def _assumed_habits(site: Site) -> dict[str, Habits]:

@@ -1,13 +1,15 @@
 """A soft sensor: what an analyser would read now, from tags that are not analysers of the stack."""
 
 import math
+from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
 from pydantic import Field
 
 from denox_shared.arrays import Floats, Ints
-from denox_shared.model.forecaster import Learnt
+from denox_shared.model.forecaster import Learnt, scaled_inputs
+from denox_shared.table import History
 
 
 class SoftSensor(Learnt):
@@ -34,26 +36,26 @@ class LiveSoftSensor:
     def __init__(self, sensor: SoftSensor, patience: int) -> None:
         """`patience` is for how many cycles an input's last good reading may stand in."""
         self._sensor, self._patience = sensor, patience
-        self._series = np.zeros((sensor.window.cycles, 1 + len(sensor.inputs)))
-        self._ages = np.full(len(sensor.inputs), np.inf)
-        self._started = False
+        self._held = {channel.tag: math.nan for channel in sensor.inputs}
+        self._seen_in = dict.fromkeys(self._held, -math.inf)
+        self._recent: deque[tuple[float, ...]] = deque(maxlen=sensor.window.cycles)
+        self._cycle = 0
 
     def update(self, good: Mapping[str, float]) -> None:
-        """Take in one cycle. `good` has NaN for each reading that is not believed."""
-        self._series[:-1] = self._series[1:]
-        self._ages += 1
-        for index, channel in enumerate(self._sensor.inputs):
-            if not math.isnan(good[channel.tag]):
-                self._series[-1, index + 1] = channel.scaled(np.float64(good[channel.tag]))  # type: ignore[arg-type]
-                self._ages[index] = 0
-        if not self._started:
-            self._series[:], self._started = self._series[-1], True
+        """Take in one cycle, with NaN for each reading that is not believed. It only stores them."""
+        self._cycle += 1
+        for tag in self._held:
+            if not math.isnan(good[tag]):
+                self._held[tag], self._seen_in[tag] = good[tag], self._cycle
+        self._recent.append(tuple(self._held.values()))
 
     def estimate(self) -> tuple[float, float, float] | None:
         """The value and its 90 % band, or None while too many inputs are out."""
-        if not mostly_fresh(self._ages, self._patience):
+        if not mostly_fresh(self._cycle - np.array(list(self._seen_in.values())), self._patience):
             return None
-        value, low, high = self._sensor.estimate(self._series, np.array([len(self._series) - 1]))[0].tolist()
+        recent = History(0, 1, tuple(self._held), np.array(self._recent))
+        series = np.column_stack([np.zeros(len(recent)), scaled_inputs(self._sensor.inputs, recent)])
+        value, low, high = self._sensor.estimate(series, np.array([len(recent) - 1]))[0].tolist()
         return value, low, high
 
 
