@@ -8,6 +8,7 @@ import numpy as np
 from denox_cloud.analysis.information import binned, mutual_information
 from denox_cloud.analysis.lags import CHANCE_SHIFTS, Lag, estimate_lag
 from denox_cloud.learning.examples import known_rows, thinned
+from denox_cloud.learning.inputs import unfit_inputs
 from denox_shared.arrays import Floats, Ints
 from denox_shared.durations import HOUR
 from denox_shared.errors import BadInput
@@ -19,11 +20,8 @@ LONGEST_LAG, MOST_CANDIDATES, MOST_ROWS = 2000, 1000, 10_000
 
 
 def input_series(site: Site, history: History, target: str) -> dict[str, Floats]:
-    """Every tag that could be an input: no stack analyser, nor its twin or its purge flag."""
-    analysers = {target, *site.with_role("emission", "slip")}
-    unfit = analysers | {site.tags[tag].compare_with for tag in analysers}
-    for name, tag in site.tags.items():
-        unfit |= {tag.invalid_when, name if tag.compare_with in analysers else None}
+    """Every tag that could be an input."""
+    unfit = unfit_inputs(site, target)
     return {tag: history[tag] for tag in site.tags if tag not in unfit}
 
 

@@ -1,7 +1,7 @@
 """Fits one model to several units (paper 004), and scores it on each unit in turn without having seen it.
 
-The paper splits rows at random, so its model has met every boiler that it is tested on. That score is given
-too, for comparison. Its eq. 7 divides the errors by themselves; R² here divides by the readings' variance.
+The paper holds out 30 % of its rows and does not say that it holds out a boiler. A score on random rows is
+given too. Its eq. 7 divides the errors by themselves; R² here divides by the readings' variance.
 """
 
 from collections import Counter

@@ -90,12 +90,17 @@ def usable_inputs(site: Site, history: History) -> list[Channel]:
     return list(filter(None, (channel(site, tag, history[tag][rows]) for tag in site.tags)))
 
 
-def soft_inputs(site: Site, history: History, target: str) -> tuple[Channel, ...]:
-    """The tags that say most of the target's level which others have not said. No stack analyser is one."""
+def unfit_inputs(site: Site, target: str) -> set[str | None]:
+    """What a soft sensor may not see: the stack's analysers, their twins, and any purge flag."""
     analysers = {target, *site.with_role("emission", "slip")}
     unfit = analysers | {site.tags[tag].compare_with for tag in analysers}
     unfit |= {name for name, tag in site.tags.items() if tag.compare_with in analysers}
-    unfit |= {tag.invalid_when for tag in site.tags.values()}
+    return unfit | {tag.invalid_when for tag in site.tags.values()}
+
+
+def soft_inputs(site: Site, history: History, target: str) -> tuple[Channel, ...]:
+    """The tags that say most of the target's level which others have not said."""
+    unfit = unfit_inputs(site, target)
     candidates = [each for each in usable_inputs(site, history) if each.tag not in unfit]
     rows = _some(~np.isnan(history[target]))
     if len(candidates) <= MOST_TELLING or not len(rows):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,10 +14,11 @@ from denox_shared.arrays import Floats, Ints, age
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
 from denox_shared.files import replacing
+from denox_shared.history.write import stamps_of
 from denox_shared.model import Forecaster, Model
 from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
-from denox_shared.spreadsheet import as_text
+from denox_shared.spreadsheet import as_text, encoding_for
 from denox_shared.table import History
 
 MISSED_SHARE = 0.1
@@ -96,9 +96,7 @@ def _band_scales(
 
 def write_forecasts(found: Mapping[str, Forecasts], history: History, path: Path) -> None:
     """A row for each forecast, by time and then in the order of the tags."""
-    milliseconds = np.round(history.times * 1000).astype("datetime64[ms]")
-    unit: Literal["ms", "s"] = "ms" if (milliseconds.view(np.int64) % 1000).any() else "s"
-    stamps = np.datetime_as_string(milliseconds, unit=unit, timezone="UTC")
+    stamps = stamps_of(history)
     tables = [
         pd.DataFrame(
             {"time": stamps[f.rows], "tag": as_text(tag), "forecast": f.value, "low": f.low, "high": f.high},
@@ -107,7 +105,5 @@ def write_forecasts(found: Mapping[str, Forecasts], history: History, path: Path
         for tag, f in found.items()
     ]
     with replacing(path) as scratch:
-        # Spreadsheets need the byte-order mark to read other than ASCII.
-        encoding = "ascii" if "".join(found).isascii() else "utf-8-sig"
         table = pd.concat(tables).sort_index(kind="stable")
-        table.to_csv(scratch, index=False, float_format="%.6g", encoding=encoding)
+        table.to_csv(scratch, index=False, float_format="%.6g", encoding=encoding_for(found))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from denox_shared.files import replacing
-from denox_shared.spreadsheet import as_text
+from denox_shared.spreadsheet import as_text, encoding_for
 from denox_shared.table import History
 
 _STAMP = re.compile(r"[\d-]{10}T[\d:.]+Z")
@@ -30,16 +30,18 @@ def clean_columns(path: Path, tags: Sequence[str]) -> dict[str, int]:
     return {tag: headers.index(as_text(tag), 1) + 1 for tag in tags}
 
 
-def write_history(history: History, path: Path) -> None:
+def stamps_of(history: History) -> np.ndarray:
+    """In ISO form and UTC, with milliseconds only where some row needs them."""
     milliseconds = np.round(history.times * 1000).astype("datetime64[ms]")
     whole_seconds = not (milliseconds.view(np.int64) % 1000).any()
-    stamps = np.datetime_as_string(milliseconds, unit="s" if whole_seconds else "ms", timezone="UTC")
-    columns = [pa.array(stamps), *(pa.array(column, from_pandas=True) for column in history.values.T)]
+    return np.datetime_as_string(milliseconds, unit="s" if whole_seconds else "ms", timezone="UTC")
+
+
+def write_history(history: History, path: Path) -> None:
+    columns = [pa.array(stamps_of(history)), *(pa.array(column, from_pandas=True) for column in history.values.T)]
     headers = ["time", *map(as_text, history.tags)]
     with replacing(path) as scratch:
-        # Spreadsheets need the byte-order mark to read other than ASCII.
-        encoding = "ascii" if "".join(headers).isascii() else "utf-8-sig"
-        with scratch.open("w", encoding=encoding, newline="") as file:
+        with scratch.open("w", encoding=encoding_for(headers), newline="") as file:
             csv.writer(file, lineterminator="\n").writerow(headers)
         with scratch.open("ab") as body:
             options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
