@@ -23,8 +23,12 @@ from tests.support.console import (
 from tests.support.trained import trained
 
 PATIENCE_MS = 120_000
+PURGED = 4
 MARKUP = "<script>window.ran=1</script><b id=made>"
-READINGS = "document.querySelector('.js-plotly-plot').data.find(trace => trace.mode === 'lines').x.length"
+READINGS = """() => {
+    const { series, data } = document.querySelector(".chart").plot;
+    return data[series.findIndex((each) => each.label === "reading")].filter((value) => value != null).length;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +45,8 @@ def page(browser, url):
     page.set_default_timeout(PATIENCE_MS)
     page.on("pageerror", troubles.append)
     page.on("request", lambda request: request.url.startswith(f"{url}/") or troubles.append(request.url))
-    # What the policy blocks is never requested. Plotly's style for maps is blocked, and unused.
-    page.on(
-        "console",
-        lambda said: (
-            "Content Security" in said.text and "inline style" not in said.text and troubles.append(said)
-        ),
-    )
+    # What the policy blocks is never requested.
+    page.on("console", lambda said: "Content Security" in said.text and troubles.append(said))
     yield page
     page.close()
     assert not troubles
@@ -62,14 +61,14 @@ def test_a_viewer_watches_a_live_simulated_unit(home, url, page, tmp_path):
         drawn(page)
         for line in ("nox (mg/Nm3)", "90 % band", "Limit, 1h", "ammonia_flow (L/h)", "Setpoint from denox"):
             expect(page.locator("#panels")).to_contain_text(line)
-        assert page.evaluate(READINGS) == 98
+        assert page.evaluate(READINGS) == 98 - PURGED
 
         decision = unit.run(2)
         expect(page.locator("#reason")).to_have_text(f"{decision.time:%H:%M:%S} {decision.reason}")
         expect(page.locator("#now")).to_contain_text(f"{amount(decision.averages[0].so_far)} of 320")
-        until(lambda: page.evaluate(READINGS) == 100)
+        until(lambda: page.evaluate(READINGS) == 100 - PURGED)
 
-    plot = page.locator(".js-plotly-plot").first.bounding_box()
+    plot = page.locator(".chart").first.bounding_box()
     page.mouse.move(plot["x"] + 0.8 * plot["width"], plot["y"] + 100)
     page.mouse.down()
     page.mouse.move(plot["x"] + 0.85 * plot["width"], plot["y"] + 100, steps=2)
@@ -112,8 +111,8 @@ def test_what_users_named_stays_text_and_times_are_the_sites(home, url, page):
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert (page.evaluate("window.ran"), page.locator("#made").count()) == (None, 0)
     expect(page.locator("figcaption").first).to_contain_text(f"{MARKUP} (<b>%{{x}}</b>)")
-    page.locator(".js-plotly-plot").first.hover()
-    expect(page.locator(".hoverlayer").first).to_contain_text("40 <b>%{x}</b>")
+    page.locator(".chart").first.hover()
+    expect(page.locator(".chart output").first).to_contain_text("40 <b>%{x}</b>")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download the page").click()
     report = download.value.path().read_text()
@@ -126,5 +125,10 @@ def test_a_boiler_shows_its_pareto_front(home, url, page):
     unit = store.save_site(home.db, Site.model_validate(site_table()))
     keep_schedule(home.db, schedule := schedule_for(unit.site))
     sign_in_at(page, f"{url}/units/boiler/models", "viewer")
-    expect(page.locator("#fronts .point")).to_have_count(sum(len(at.front) + 2 for at in schedule.loads))
-    expect(page.locator("#fronts")).to_contain_text("efficiency (%)")
+    expect(page.locator("#fronts canvas")).to_have_count(len(schedule.loads))
+    nox, efficiency, *_ = page.evaluate("document.querySelector('.chart').plot.data")
+    assert list(zip(nox, efficiency, strict=True)) == [
+        (at.nox, at.efficiency) for at in schedule.loads[0].front
+    ]
+    page.locator("#fronts .u-over").first.hover()
+    expect(page.locator("#fronts output").first).to_contain_text("efficiency (%) 90.93")

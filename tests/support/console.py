@@ -76,7 +76,7 @@ def routes_of(router, key):
         if included := getattr(route, "original_router", None):
             yield from routes_of(included, key)
         else:
-            path = route.path.format(key=key, number=2, name="plotly.js", form="html")
+            path = route.path.format(key=key, number=2, name="charts.js", form="html")
             yield from ((method, path) for method in sorted(route.methods))
 
 

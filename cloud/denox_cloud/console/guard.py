@@ -20,17 +20,10 @@ OPEN_TO_ALL = {"/sign-in", "/health"}
 OPEN_TO_VIEWERS = {"/sign-out"}
 LARGEST_BODY = 16_000
 NO_DATABASE = "The database cannot be reached."
-
-
-def _allowed(style: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()}'"
-
-
+_STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 HEADERS = {
-    # Plotly fills an empty style element by script.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; "
-    f"style-src {_allowed(STYLE)} {_allowed('')}; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    f"style-src 'sha256-{_STYLE_HASH}'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cache-Control": "no-store",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",

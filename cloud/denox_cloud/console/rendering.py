@@ -4,7 +4,6 @@ import math
 import time
 import zlib
 from datetime import datetime
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -18,9 +17,7 @@ from denox_shared.durations import DAY, HOUR, MINUTE, format_duration
 STATIC = Path(__file__).with_name("static")
 STYLE = (STATIC / "console.css").read_text("utf-8")
 """It goes into each page, since a stranger at the sign-in page is served no file."""
-SCRIPTS = {path.name: path for path in STATIC.glob("*.js")} | {
-    "plotly.js": Path(str(files("plotly")), "package_data", "plotly.min.js")
-}
+SCRIPTS = {path.name: path for path in STATIC.rglob("*.js")}
 DASH = "\N{EM DASH}"
 
 

@@ -1,71 +1,84 @@
-// Draws trends and Pareto fronts with Plotly. `ask` and `byId` come from console.js.
+// Draws trends and Pareto fronts with uPlot. `ask` and `byId` come from console.js.
 "use strict";
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
-const [INK, READING, BAND, RULE, ALARM] = ["ink", "reading", "band", "rule", "alarm"].map(colour);
-const CONFIG = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
-const AXIS = { gridcolor: "#e2e3e5", linecolor: RULE, zeroline: false, exponentformat: "none" };
-const STROKES = {
-  reading: { color: READING, width: 1.2 },
-  forecast: { color: READING, width: 0 },
-  demand: { color: INK, width: 0.8, shape: "hv" },
-  advice: { color: INK, width: 1.5, dash: "dot" },
-  average: { color: INK, width: 2.5 },
-  exceeded: { color: ALARM, width: 4 },
-  limit: { color: INK, width: 1.2, dash: "dash" },
+const [INK, READING, BAND, ALARM] = ["ink", "reading", "band", "alarm"].map(colour);
+const FONT = "12px system-ui, sans-serif";
+const figures = new Intl.NumberFormat("en", { maximumSignificantDigits: 5, useGrouping: false }).format;
+const AXIS = {
+  font: FONT,
+  labelFont: FONT,
+  labelSize: 18,
+  stroke: INK,
+  grid: { stroke: "#e2e3e5", width: 1 },
+  ticks: { show: false },
+  values: (_, splits) => splits.map(figures),
 };
+const STROKES = {
+  reading: { stroke: READING, width: 1.2 },
+  forecast: { width: 0 },
+  demand: { stroke: INK, width: 0.8, paths: uPlot.paths.stepped({ align: 1 }) },
+  advice: { stroke: INK, width: 1.5, dash: [2, 3] },
+  average: { stroke: INK, width: 2.5 },
+  exceeded: { stroke: ALARM, width: 4 },
+  limit: { stroke: INK, width: 1.2, dash: [8, 8] },
+};
+const MARKERS = { front: { size: 5, fill: READING }, usual: { size: 11, width: 1.5, stroke: INK }, chosen: { size: 12, fill: INK } };
+// The mode of uPlot.join in which a null is a gap right up to the line's own neighbouring points.
+const WHOLE_GAPS = 2;
 
-// Plotly reads tags and %{...} in its labels, so a user's text reaches it as character references.
-const plain = (text) => text.replace(/[&<>%]/g, (sign) => `&#${sign.codePointAt(0)};`);
 const element = (tag, values) => Object.assign(document.createElement(tag), values);
-const layoutOf = (height, margin, keys) => ({
-  height,
-  margin,
-  showlegend: false,
-  paper_bgcolor: "#0000",
-  plot_bgcolor: "#fcfcfc",
-  font: { family: "system-ui, sans-serif", size: 12, color: INK },
-  ...keys,
+const resizing = new ResizeObserver((changes) => {
+  for (const { target } of changes) {
+    if (target.clientWidth !== target.plot.width) target.plot.setSize({ width: target.clientWidth, height: target.plot.height });
+  }
 });
 
-// A filled shape for each unbroken stretch, since a fill between two lines would bridge their gaps.
-function band({ times, low, high }) {
-  const [x, y] = [[], []];
-  let first = 0;
-  for (let at = 0; at <= times.length; at++) {
-    if (low[at] != null && high[at] != null) continue;
-    const stretch = times.slice(first, at);
-    if (stretch.length) {
-      x.push(...stretch, ...[...stretch].reverse(), null);
-      y.push(...high.slice(first, at), ...low.slice(first, at).reverse(), null);
-    }
-    first = at + 1;
+// Each of `series` has its own `x` and `y`. Under the pointer, its `tell` words its nearest point.
+function draw(holder, series, { cursor, hooks, ...options }) {
+  const tables = series.map(({ x, y }) => [x, y]);
+  const data = tables.length ? uPlot.join(tables, tables.map(() => [0, WHOLE_GAPS])) : [[]];
+  const readout = element("output", { hidden: true });
+  function point({ cursor: { left, idxs } }) {
+    const told = series.map(({ tell }, place) => {
+      const [at, values] = [idxs[place + 1], data[place + 1]];
+      return values[at] != null && tell?.(data[0][at], values[at]);
+    });
+    readout.textContent = told.filter(Boolean).join("\n");
+    readout.hidden = left < 0 || !readout.textContent;
+    readout.className = left < holder.clientWidth / 2 ? "right" : "";
   }
-  return { x, y, mode: "none", fill: "toself", fillcolor: BAND, hoverinfo: "skip" };
+  holder.plot?.destroy();
+  holder.plot = new uPlot(
+    {
+      width: holder.clientWidth,
+      legend: { show: false },
+      series: [{}, ...series.map(({ look }) => ({ pxAlign: 0, points: { show: false }, ...look }))],
+      cursor: { y: false, points: { show: false }, bind: { dblclick: () => null }, ...cursor },
+      hooks: { setCursor: [point], ...hooks },
+      ...options,
+    },
+    data,
+    holder,
+  );
+  holder.plot.over.append(readout);
+  resizing.observe(holder);
 }
 
-function tracesOf({ lines, unit }, clock) {
-  const timed = (line) => (line.kind === "average" ? "" : " at %{customdata}");
-  const strokes = lines.map((line) => ({
-    x: line.times,
-    y: line.values,
-    mode: line.values.length > 1 ? "lines" : "markers",
-    line: STROKES[line.kind],
-    ...(["limit", "exceeded"].includes(line.kind)
-      ? { hoverinfo: "skip" }
-      : {
-          customdata: line.times.map(clock),
-          hovertemplate: `${line.name.split(",")[0]}: %{y:.4~r} ${plain(unit)}${timed(line)}<extra></extra>`,
-        }),
-  }));
-  return [...lines.filter((line) => line.low).map(band), ...strokes];
+function seriesOf({ kind, name, times, values }, unit, clock) {
+  // One block ends as the next begins, and uPlot keeps one value for each time.
+  const x = times.map((time, at) => (time === times[at + 1] ? time - 0.001 : time));
+  // A reading between two gaps has no line, so it gets a dot.
+  const alone = x.filter((_, at) => values[at] != null && values[at - 1] == null && values[at + 1] == null);
+  const points = { show: false, size: 4, fill: STROKES[kind].stroke, filter: (plot) => alone.map((time) => plot.valToIdx(time)) };
+  const tell = (time, value) => `${name.split(",")[0]}: ${figures(value)} ${unit}${kind === "average" ? "" : ` at ${clock(time)}`}`;
+  return { x, y: values, look: { ...STROKES[kind], label: kind, points }, tell: ["limit", "exceeded"].includes(kind) ? null : tell };
 }
 
 function watchTrends(section) {
   // Swedish spells dates as ISO does.
   const format = new Intl.DateTimeFormat("sv", { timeZone: section.dataset.zone, dateStyle: "short", timeStyle: "medium" });
-  const spelt = new Map();
-  const clock = (time) => spelt.get(time) ?? spelt.set(time, format.format(time * 1000)).get(time);
+  const clock = (time) => format.format(time * 1000);
   const view = new URLSearchParams(location.search);
   if (!view.has("span")) view.set("span", "28800s");
   let [shown, asked] = [null, 0];
@@ -76,27 +89,40 @@ function watchTrends(section) {
     load();
   }
 
-  function zoom({ "xaxis.range[0]": start, "xaxis.range[1]": end }) {
-    if (end) change({ span: `${Math.max(60, Math.round(end - start))}s`, end: Math.round(end) });
+  function zoom(plot) {
+    const { left, width } = plot.select;
+    const [start, end] = [left, left + width].map((place) => plot.posToVal(place, "x"));
+    if (width) change({ span: `${Math.max(60, Math.round(end - start))}s`, end: Math.round(end) });
   }
 
-  async function drawPanel(panel, place) {
+  function drawPanel({ tag, unit, lines }, place) {
     const known = byId("panels").children[place];
     const figure = known ?? byId("panels").appendChild(element("figure"));
-    if (!known) figure.append(element("figcaption"), element("div"));
+    if (!known) figure.append(element("figcaption"), element("div", { className: "chart" }));
     figure.firstChild.replaceChildren(
-      element("h3", { textContent: panel.unit ? `${panel.tag} (${panel.unit})` : panel.tag }),
-      ...panel.lines.map((line) => element("span", { className: line.kind, textContent: line.name })),
+      element("h3", { textContent: unit ? `${tag} (${unit})` : tag }),
+      ...lines.map((line) => element("span", { className: line.kind, textContent: line.name })),
     );
-    const ticks = { tickvals: Object.keys(shown.ticks).map(Number), ticktext: Object.values(shown.ticks) };
-    const layout = layoutOf(place ? 150 : 230, { l: 48, r: 24, t: 4, b: 24 }, {
-      hovermode: "x unified",
-      hoverlabel: { bgcolor: "#fff", bordercolor: RULE },
-      xaxis: { ...AXIS, ...ticks, range: [shown.start, shown.end], unifiedhovertitle: { text: " " } },
-      yaxis: { ...AXIS, fixedrange: true },
+    const banded = lines.filter((line) => line.low);
+    const edges = banded.flatMap(({ times, high, low }) => [high, low].map((y) => ({ x: times, y, look: { width: 0 } })));
+    const ticks = Object.entries(shown.ticks).filter(([time]) => shown.start <= time && time <= shown.end);
+    // Where the labels would touch, only some ticks get one.
+    const labels = ({ width }) => {
+      const every = Math.ceil(ticks.reduce((sum, [, label]) => sum + 8 * label.length + 12, 0) / width);
+      return ticks.map(([, label], at) => (at % every ? "" : label));
+    };
+    draw(figure.lastChild, [...edges, ...lines.map((line) => seriesOf(line, unit, clock))], {
+      height: place ? 150 : 230,
+      padding: [8, 36, 0, 0],
+      bands: banded.map((_, at) => ({ series: [2 * at + 1, 2 * at + 2], fill: BAND })),
+      scales: { x: { time: false, range: [shown.start, shown.end] } },
+      axes: [
+        { ...AXIS, size: 24, splits: ticks.map(([time]) => Number(time)), values: labels },
+        { ...AXIS, size: 56 },
+      ],
+      cursor: { drag: { setScale: false, dist: 8 } },
+      hooks: { setSelect: [zoom] },
     });
-    const plot = await Plotly.react(figure.lastChild, tracesOf(panel, clock), layout, CONFIG);
-    if (!known) plot.on("plotly_relayout", zoom);
   }
 
   async function load() {
@@ -110,12 +136,12 @@ function watchTrends(section) {
       const trends = await (await ask(`${section.dataset.source}?${view}`)).json();
       if (turn !== asked) return;
       shown = trends;
-      spelt.clear();
       for (const figure of [...byId("panels").children].slice(shown.panels.length)) {
-        Plotly.purge(figure.lastChild);
+        resizing.unobserve(figure.lastChild);
+        figure.lastChild.plot.destroy();
         figure.remove();
       }
-      await Promise.all(shown.panels.map(drawPanel));
+      shown.panels.forEach(drawPanel);
       byId("window").textContent = `${clock(shown.start)} to ${clock(shown.end)}. ${shown.note}`;
       byId("window").className = "quiet";
     } catch (error) {
@@ -149,23 +175,28 @@ function watchTrends(section) {
 }
 
 async function drawFronts(grid) {
-  const { loads } = await (await ask(grid.dataset.source)).json();
-  const titled = (text) => ({ ...AXIS, fixedrange: true, automargin: true, title: { text: plain(text), font: { size: 12 } } });
-  const points = (settings, marker) => ({
-    x: settings.map((each) => each.nox),
-    y: settings.map((each) => each.efficiency),
-    mode: "markers",
-    marker,
-    hovertemplate: `${plain(grid.dataset.nox)} %{x:.4~r}<br>${plain(grid.dataset.efficiency)} %{y:.2f}<extra></extra>`,
-  });
-  loads.forEach(({ front, usual, chosen }, place) => {
-    const traces = [
-      points(front, { color: READING, size: 5 }),
-      points([usual], { color: INK, size: 10, symbol: "square-open" }),
-      points([chosen], { color: INK, size: 12, symbol: "diamond" }),
-    ];
-    const axes = { xaxis: titled(grid.dataset.nox), yaxis: titled(grid.dataset.efficiency) };
-    Plotly.newPlot(grid.children[place].lastChild, traces, layoutOf(240, { l: 60, r: 10, t: 4, b: 44 }, axes), CONFIG);
+  const { source, nox, efficiency } = grid.dataset;
+  const { loads } = await (await ask(source)).json();
+  const range = (_, least, most) => uPlot.rangeNum(least, most, 0.1, true);
+  loads.forEach((load, place) => {
+    const series = Object.entries(MARKERS).map(([kind, marker]) => {
+      const settings = [load[kind]].flat();
+      return {
+        x: settings.map((each) => each.nox),
+        y: settings.map((each) => each.efficiency),
+        look: { paths: () => null, points: { show: true, width: 0, ...marker } },
+        tell: (x, y) => `${kind}: ${nox} ${figures(x)}, ${efficiency} ${y.toFixed(2)}`,
+      };
+    });
+    draw(grid.children[place].lastChild, series, {
+      height: 240,
+      scales: { x: { time: false, range } },
+      axes: [
+        { ...AXIS, size: 24, label: nox },
+        { ...AXIS, size: 48, label: efficiency },
+      ],
+      cursor: { drag: { x: false }, hover: { prox: 20 } },
+    });
   });
 }
 
