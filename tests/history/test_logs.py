@@ -49,6 +49,8 @@ def test_long_form(tmp_path, header, form):
         ("Validity", 1, 0, ""),
         ("StatusCode", "0x0", "0x80050000", ""),
         ("Status", "Good", "Uncertain", ""),
+        ("IsGood", True, False, ""),
+        ("Questionable", 0, 1, ""),
         ("Quality", 128, 0, "good_quality = [128]"),
     ],
 )
@@ -62,6 +64,12 @@ def test_each_quality_scheme_drops_the_same_reading(tmp_path, column, good, bad,
         header = ("time", "nox", names[0], "flow", names[1])
         content = wide(number=lambda value: f"{value},{bad if value == 44 else good}", header=header)
         assert_array_equal(read(tmp_path, content, history=key).values, expected)
+
+
+def test_each_of_pis_flags_counts(tmp_path):
+    rows = [(0, True, False), (1, False, False), (2, True, True), (3, True, False)]
+    content = log(*((n, "nox", n, *flags) for n, *flags in rows), header="time,tag,value,Good,Questionable")
+    assert_array_equal(read(tmp_path, content, tags="nox = {}")["nox"], [0, NAN, NAN, 3])
 
 
 def test_spellings_of_one_tag_are_joined_unless_the_site_tells_them_apart(tmp_path):
@@ -127,6 +135,12 @@ CHANGES = [
 def test_a_log_of_changes_is_carried_forward(tmp_path, content):
     assert_array_equal(read(tmp_path, content).values.T, [[1, 2, 2, 2, 2, 3, 3, 4], [5, 5, 5, 5, 6, 6, 6, 7]])
     assert np.isnan(read(tmp_path, content, history="on_change = false").values[2:4]).all()
+
+
+def test_one_quiet_tag_among_busy_ones_is_carried_forward(tmp_path):
+    content = log(*((n, n, n, n if n in (0, 4, 6) else "") for n in range(9)), header="time,nox,flow,temp")
+    temp = read(tmp_path, content, tags="nox = {}\nflow = {}\ntemp = {}")["temp"]
+    assert_array_equal(temp, [0, 0, 0, 0, 4, 4, 6, 6, 6])
 
 
 @pytest.mark.parametrize("word", ["I/O Timeout", "NULL", ""])

@@ -174,3 +174,9 @@ def test_a_clock_that_keeps_no_daylight_saving_is_noticed(tmp_path):
     with pytest.raises(BadInput, match="set timezone"):
         read(tmp_path, content, zone=BERLIN, cycle="10min")
     assert len(read(tmp_path, content, zone=BERLIN, cycle="10min", history='timezone = "Etc/GMT-1"')) == 30
+
+
+def test_files_that_overlap_in_the_repeated_hour(tmp_path):
+    header, *rows = table(night(AUTUMN)).splitlines(keepends=True)
+    parts = ("".join([header, *part]) for part in (rows[:10], rows[:16], rows[14:]))
+    np.testing.assert_array_equal(read(tmp_path, *parts, zone=BERLIN, cycle="10min")["nox"], range(30))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import tzinfo
-from functools import cached_property
+from functools import cached_property, reduce
 from unicodedata import normalize
 
 import numpy as np
@@ -18,7 +18,7 @@ from denox_shared.history.grid import Grid, sample
 from denox_shared.history.headers import Heading, match_names, position_of, read_headings
 from denox_shared.history.names import known_unit, name_key, split_unit
 from denox_shared.history.numbers import Numbers, decimal_mark, is_number, read_numbers
-from denox_shared.history.quality import CERTAIN, POSSIBLE, bad_rows, find_quality_columns
+from denox_shared.history.quality import FLAGS, KINDS, bad_rows, find_quality_columns
 from denox_shared.history.timing import RowTimes, find_time_columns, mostly, read_times
 from denox_shared.history.wording import counted
 from denox_shared.site.history import HistoryOptions
@@ -87,7 +87,7 @@ class Export:
         """The columns of tag and value."""
         options, samples = self._options, self.grid.samples
         keys = {n: name_key(self._headings[n].name) for n in columns}
-        columns = [n for n in columns if samples[n] and keys[n] not in CERTAIN + POSSIBLE]
+        columns = [n for n in columns if samples[n] and keys[n] not in KINDS]
         numeric = [n for n in columns if mostly(is_number, samples[n][::4])]
         text = [n for n in columns if n not in numeric]
         asked = set(map(name_key, wanted))
@@ -238,10 +238,11 @@ class Export:
         judges = [(n, kind) for n, (kind, judged) in self._quality.items() if judged in (column, None)]
         if not judges or self._options.good_quality == ():
             return None
-        n, kind = judges[0]
-        if n not in self._bad:
-            self._bad[n] = bad_rows(self.grid, n, kind, self._headings, self._options)
-        return self._bad[n]
+        judges[1:] = [(n, kind) for n, kind in judges[1:] if kind in FLAGS]
+        for n, kind in judges:
+            if n not in self._bad:
+                self._bad[n] = bad_rows(self.grid, n, kind, self._headings, self._options)
+        return reduce(np.logical_or, (self._bad[n] for n, _ in judges))
 
     @cached_property
     def _long_values(self) -> pa.Array:

@@ -28,8 +28,12 @@ CERTAIN = (
     "质量码",
 )
 POSSIBLE = ("qualitydetail", "qual", "q", "status", "flag", "状态", "标记", "标识")
+FLAGS = {"isgood": (1, "true"), "good": (1, "true"), "questionable": (0, "false")}
+"""PI's columns, and what means good in each. They count beside any other quality column."""
+KINDS = (*CERTAIN, *POSSIBLE, *FLAGS)
 _GOOD = re.compile(r"good.*|ok|valid|normal|gut|gültig|正常|好|良好|有效")
 _BAD = re.compile(r"bad.*|uncertain.*|invalid")
+_BOOLEAN = ("true", "false", 0, 1)
 OPC_GOOD = range(192, 220)
 WONDERWARE_GOOD, WONDERWARE_CODES = {0, 133}, {0, 1, 16, 133}
 
@@ -42,7 +46,7 @@ def find_quality_columns(
     owners = {name_key(split_unit(heading.name)[0]): n for n, heading in enumerate(headings)}
     owners |= {key.removesuffix("value").rstrip(".:/"): n for n, key in enumerate(keys)}
     found: dict[int, tuple[str, int | None]] = {}
-    for kind in CERTAIN + POSSIBLE:
+    for kind in KINDS:
         for n, key in enumerate(keys):
             key = key.rstrip(")]")
             if n in taken or n in found or not key.endswith(kind):
@@ -51,7 +55,8 @@ def find_quality_columns(
             telling = any(_GOOD.fullmatch(str(code)) or _BAD.fullmatch(str(code)) for code in codes)
             if any(isinstance(code, float) for code in codes):
                 continue  # A measurement, such as steam quality.
-            if not (kind in CERTAIN or telling or 192 in codes or (long and len(codes) > 1)):
+            flag = kind in FLAGS and not codes.isdisjoint(_BOOLEAN)
+            if not (kind in CERTAIN or flag or telling or 192 in codes or (long and len(codes) > 1)):
                 continue
             if stem in ("", "data", "数据"):
                 found[n] = kind, n - 1 if keys.count(keys[n]) > 1 and not long else None
@@ -78,7 +83,9 @@ def bad_rows(
     numbers = {code for code in codes if isinstance(code, int)}
     good: set[int | float | str] = {code for code in codes if _GOOD.fullmatch(str(code))}
     wonderware = {"datetime", "tagname"} <= {name_key(heading.name) for heading in headings}
-    if options.good_quality:
+    if kind in FLAGS and not set(codes).isdisjoint(_BOOLEAN):
+        good.update(FLAGS[kind])
+    elif options.good_quality:
         good = {_code(str(code)) for code in options.good_quality}
     elif kind in ("opcquality", "qualitydetail") or 192 in numbers:
         good.update(OPC_GOOD)

@@ -72,7 +72,7 @@ def logged_on_change(table: Mapping[str, Samples], long: bool) -> set[str]:
             switches.add(tag)
     if switches or 2 * len(sparse & changing) >= len(table):
         return sparse | {tag for tag in changing if own[tag].share < STEADY}
-    return sparse if long else set()
+    return sparse
 
 
 def regular_track(samples: Samples, cycle: int, max_gap: int) -> Track:

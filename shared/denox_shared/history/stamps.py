@@ -225,6 +225,8 @@ def to_utc(written: Written, zone: tzinfo, tags: Ints | None) -> tuple[Floats, M
     nights = (early[twice] + 12 * HOUR) // (7 * DAY)
     for night in np.unique(nights):
         hour = twice[nights == night][:: -1 if backwards else 1]
+        # A file that ends in the hour holds its first pass, and one that starts in it holds the second.
+        before, after = wall.min() < wall[hour].min(), wall[hour].max() < wall.max()
         groups = [hour]
         if tags is not None and _turn(wall[hour]) is None:
             groups = [hour[tags[rows[hour]] == tag] for tag in np.unique(tags[rows[hour]])]
@@ -232,9 +234,10 @@ def to_utc(written: Written, zone: tzinfo, tags: Ints | None) -> tuple[Floats, M
             turn = _turn(wall[group])
             if turn is not None:
                 times[rows[group[turn:]]] = late[group[turn:]]
-            # A file that ends in its first pass through the hour leaves no doubt.
-            elif not (wall.min() < wall[group].min() and wall[hour].max() == wall.max()):
+            elif (np.diff(wall[group]) <= 0).any() or before == after:
                 doubtful[rows[group]] = True
+            elif after:
+                times[rows[group]] = late[group]
     return times, skipped, doubtful
 
 
