@@ -82,7 +82,7 @@ def export(arguments: Namespace) -> Result:
 
     db = home_of(arguments).db
     stored = find_site(db, arguments.name)
-    start, end = (_moment(text, stored.site.zone) for text in (arguments.start, arguments.end))
+    start, end = (moment(text, stored.site.zone) for text in (arguments.start, arguments.end))
     path = output_path(arguments.out, f"{stored.key}-{arguments.what}.csv")
     rows = export(db, stored.name, arguments.what, start, end, path)
     return Result(f"Wrote {rows} rows to {path}.", {"rows": rows, "out": str(path)})
@@ -129,7 +129,7 @@ def restore(arguments: Namespace) -> Result:
     )
 
 
-def _moment(text: str | None, zone: tzinfo) -> float | None:
+def moment(text: str | None, zone: tzinfo) -> float | None:
     from denox_shared.errors import BadInput
 
     if text is None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from denox.commands import Commands, Result
 from denox.commands.cloud import add_homed, home_of
-from denox.commands.cloud_data import _moment as moment
+from denox.commands.cloud_data import moment
 
 if TYPE_CHECKING:
     from denox_cloud.permit_reports import Record

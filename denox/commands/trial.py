@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from denox.commands import Commands, Result, add_command, add_group
-from denox.commands.cloud_data import _moment as moment
+from denox.commands.cloud_data import moment
 from denox.commands.report import add_sourced, source_of
 
 
