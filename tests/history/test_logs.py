@@ -86,6 +86,12 @@ def test_an_unknown_quality_scheme_is_asked(tmp_path):
         )
 
 
+def test_one_odd_status_in_a_long_log_is_not_missed(tmp_path):
+    content = log(*((n, "nox", 1, int(n == 2001)) for n in range(9000)), header="time,tag,value,status")
+    with pytest.raises(BadInput, match="good_quality"):
+        read(tmp_path, content, tags="nox = {}")
+
+
 def test_wincc_markers_and_its_second_stamp(tmp_path):
     rows = [
         (0, "nox", "1,5", 1),

@@ -55,6 +55,10 @@ def find_quality_columns(
             telling = any(_GOOD.fullmatch(str(code)) or _BAD.fullmatch(str(code)) for code in codes)
             if any(isinstance(code, float) for code in codes):
                 continue  # A measurement, such as steam quality.
+            if long:
+                # A bad code may be too rare to be among the samples.
+                every = grid.cells(n).cast(pa.string()).drop_null().unique().to_pylist()
+                codes.update(code for code in map(_code, every) if isinstance(code, int))
             flag = kind in FLAGS and not codes.isdisjoint(_BOOLEAN)
             if not (kind in CERTAIN or flag or telling or 192 in codes or (long and len(codes) > 1)):
                 continue

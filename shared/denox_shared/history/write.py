@@ -38,7 +38,10 @@ def stamps_of(history: History) -> np.ndarray:
 
 
 def write_history(history: History, path: Path) -> None:
-    columns = [pa.array(stamps_of(history)), *(pa.array(column, from_pandas=True) for column in history.values.T)]
+    columns = [
+        pa.array(stamps_of(history)),
+        *(pa.array(column, from_pandas=True) for column in history.values.T),
+    ]
     headers = ["time", *map(as_text, history.tags)]
     with replacing(path) as scratch:
         with scratch.open("w", encoding=encoding_for(headers), newline="") as file:
