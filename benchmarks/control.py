@@ -1,6 +1,6 @@
 """denox beside the PIDs on the simulated plants. Every figure that it prints is simulated.
 
-    python benchmarks/control.py [reference] [ageing] [identification] [families] [permits] [year] [--plot FILE]
+    python benchmarks/control.py [reference] [ageing] [identification] [families] [permits] [year]
 
 Each model is trained with default settings on 21 days of as-found history, and run on other weather.
 Baselines are slow and never change, so DENOX_BENCH_CACHE may name a folder that keeps them between runs.

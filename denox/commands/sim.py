@@ -162,7 +162,7 @@ def _rig(arguments: Namespace) -> tuple["Rig", dict[str, Any]]:
 
     site, table = load_site(arguments.site), tomllib.loads(arguments.site.read_text(encoding="utf-8-sig"))
     table = {key: value for key, value in table.items() if key not in REAL_CONNECTIONS}
-    # Topics are the real plant's own on whatever broker, so they go. OPC UA nodes are only names on our server.
+    # Topics are the real plant's own on any broker, so they go. OPC UA nodes are only names on our server.
     table = _without(table, {"mqtt", "opcua"} if arguments.mqtt else {"mqtt"})
     return Recorded(site, read_history(arguments.replay, site)), table
 

@@ -9,7 +9,7 @@ Mask = NDArray[np.bool_]
 
 
 def age(happened: Mask) -> Ints:
-    """Rows since `happened` was last true, down axis 0. Before the first time, rows since the start plus one."""
+    """Rows since `happened` was last true, down axis 0. Before the first time, the row's number plus 1."""
     rows = np.arange(len(happened)).reshape(-1, *[1] * (happened.ndim - 1))
     return rows - np.maximum.accumulate(np.where(happened, rows, -1), axis=0)
 

@@ -29,7 +29,7 @@ def run_pid(plant: Plant, tuning: Tuning | None = None) -> Trace:
 
 
 def best_pid(plant: Plant, trimmed: bool = False) -> Tuning:
-    """The cheapest loop of the grid that is 99 % compliant in this very weather, or else the most compliant."""
+    """The cheapest loop of the grid that is 99 % compliant in this weather, or else the most compliant."""
     loops = np.array(list(product(GAINS, RESETS, FEEDFORWARDS, TRIMS if trimmed else [0])))
     # Every loop searches its own aim, in percent of the limit, by steps that halve.
     percent = np.full(len(loops), 36)
@@ -86,7 +86,7 @@ def floor(plant: Plant) -> float:
     for halvings in range(20):
         best = minutes, np.argmin(doses + np.exp(log_price)[block, None] * nox, axis=1)
         excess = np.bincount(block, nox[best] - limit.max)
-        # Weak duality: this bounds the block's reagent from below at any price, and is tight at the right one.
+        # Weak duality: a lower bound on the block's reagent at any price, and tight at the right one.
         bounds.append(np.bincount(block, doses[best]) + np.exp(log_price) * excess)
         log_price += 6 * np.sign(excess) / 2**halvings
     least = np.minimum(np.max(bounds, axis=0), np.bincount(block) * setpoints[0].range[1])

@@ -49,7 +49,7 @@ def _held(values: Floats) -> Floats:
 
 
 def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
-    """The best PID of the grid for the first limit, on the recorded disturbances and the model's responses."""
+    """The best PID of the grid for the first limit, on the recorded disturbances and the responses."""
     limit, rows = site.limits[0], np.arange(len(valid))
     target, ones = model.targets[limit.tag], np.ones(len(valid))
     doses = np.column_stack([log_dose(site, valid, name) for name in site.setpoints])

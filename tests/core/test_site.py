@@ -58,6 +58,7 @@ def test_defaults_are_the_safe_ones():
         ("max = 50", "max = true", ["limits[1].max"]),
         ("max = 50", "max = 50\npeak = 40", ["peak 40 is below max 50"]),
         ("max = 50", "max = 50\no2_reference = 6", ["o2_tag and o2_reference"]),
+        ('readback = "ammonia_flow"', 'readback = "nox"', ["readback", "role 'emission'"]),
         ("max_move = 40", "", ["max_move: is required"]),
         ("max = 50", "max = ", ["not valid TOML", "line"]),
     ],

@@ -150,5 +150,11 @@ def _preferred(whole: Finding | None, stepped: Finding | None, index: int) -> Fi
     """Steps are free of feedback, so they overrule the whole history unless the two agree."""
     if not whole or not stepped or stepped.doubts[index]:
         return whole
-    apart = abs(whole.fit.slopes[index] - stepped.fit.slopes[index])
-    return stepped if whole.doubts[index] or apart > 2 * stepped.fit.errors[index] else whole
+    # They are compared where steps say most. An hour after a step is too soon to see a slow catalyst settle.
+    when = np.array(stepped.fit.dead_times[index] + 1 + stepped.fit.lags[index])
+    ours, theirs = (
+        fit.slopes[index] * step_response(when, fit.dead_times[index], fit.lags[index])
+        for fit in (stepped.fit, whole.fit)
+    )
+    agree = abs(theirs / ours - 1) < 0.05 + 2 * abs(stepped.fit.errors[index] / stepped.fit.slopes[index])
+    return whole if agree and not whole.doubts[index] else stepped

@@ -11,6 +11,7 @@ SMALLEST_STEP = 0.012
 RISE = 3
 """Rows that the valve takes to make a step."""
 FEWEST_TEST_STEPS, USUAL_TEST_GAP, LONGEST_TEST_GAP, LAST_HOLD = 7, 50, 150, 20
+BLOCK, HOLD_BLOCKS = 10, (6, 9, 13, 18)
 
 
 class Proof(NamedTuple):
@@ -69,11 +70,23 @@ def step_tests(doses: Floats) -> Mask:
 
 def was_run_by_hand(doses: Floats, usable: Mask) -> bool:
     """Whether the loop was opened: the dose was held for an hour now and then, or stepped again and again."""
-    if len(_starts(held_steps(doses, CERTAIN) & usable)) >= 6:
+    if len(_starts(held_steps(doses, CERTAIN) & usable)) >= 5:
         return True
-    if len(doses) <= 60:
-        return False
-    mean, _, held = _held(doses, 60, 1.2)
-    # A dose that sits at its lowest or highest is saturated, not held.
-    free = (mean > mean.min(axis=0) + SMALLEST_STEP) & (mean < mean.max(axis=0) - SMALLEST_STEP)
-    return bool(np.mean((held & free).any(axis=1) & usable[: len(held)]) > 0.003)
+    return any(_held_share(dose, usable) > 0.002 for dose in doses.T)
+
+
+def _held_share(dose: Floats, usable: Mask) -> float:
+    """The share of long stretches in which the dose wanders no more than the meter's noise explains."""
+    blocks = dose[: len(dose) // BLOCK * BLOCK].reshape(-1, BLOCK)
+    noise = np.square(np.diff(blocks)).mean(axis=1) / 2 / BLOCK + 1e-7
+    share = 0.0
+    for length in (count for count in HOLD_BLOCKS if count <= len(blocks)):
+        mean = _ahead(blocks.mean(axis=1), length)
+        wander = (_ahead(blocks.mean(axis=1) ** 2, length) - mean**2) / _ahead(noise, length)
+        # A dose that sits at its lowest or highest is saturated, not held.
+        free = (mean > mean.min() + SMALLEST_STEP) & (mean < mean.max() - SMALLEST_STEP)
+        share = float(np.mean((wander < 1.3) & free & usable[::BLOCK][: len(mean)]))
+        # Under a noisy meter a running loop looks still too, so the stretch must be longer.
+        if np.median(wander) > 40:
+            break
+    return share

@@ -74,7 +74,9 @@ def _median(values: Floats, otherwise: float) -> float:
 def _removed(site: Site, history: History, running: Mask, tag: str, transform: Transform) -> float | None:
     """What the reactor removes, in the transform's units, where an inlet analyser of like unit shows it."""
     unit = site.tags[tag].unit
-    inlets = [name for name in site.with_role("inlet_emission") if site.tags[name].unit == unit]
+    inlets = [
+        name for name in site.with_role("inlet_emission") if len({site.tags[name].unit, unit} - {""}) < 2
+    ]
     if not inlets or site.tags[tag].role != "emission":
         return None
     removed = np.mean([_median((history[name] - history[tag])[running], 0.0) for name in inlets])
@@ -98,12 +100,14 @@ def _response(
         slope = float(fit.slopes[index])
         # The standard error takes the model's form for granted, so the range allows for a quarter more.
         spread = 1.25 + 2 * fit.errors[index] / abs(slope)
+        unsettled = fit.lags[index] > 0.9 * LONGEST_LAG
+        caveat = ", but it settles too slowly for its whole gain to be seen" * bool(unsettled)
         return Response(
             **names,
             identified=True,
-            evidence=f"fitted to {finding.basis}, and holds in separate stretches",
+            evidence=f"fitted to {finding.basis}, and holds in separate stretches{caveat}",
             slope=slope,
-            slope_range=(slope / spread, slope * spread),
+            slope_range=(slope / spread, slope * spread * (1 + unsettled)),
             dead_time_s=fit.dead_times[index] * step,
             lag_s=fit.lags[index] * step,
         )

@@ -132,7 +132,7 @@ class Search:
         self._gram = gram[:split, :split] - gram[:split, split:] @ _input_weights(gram, split)
 
     def at(self, dead_times: Floats, lags: Floats) -> Fit:
-        """The best slopes and noise model for these dynamics. Each is linear given the other, so they alternate."""
+        """The best slopes and noise model for these dynamics. Each is linear given the other."""
         size, depth = self._lagged.order + 1, self._lagged.depth
         filters = self._lagged.filters(dead_times, lags)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from denox_edge.control.decision import Forecast
 from denox_edge.control.effect import Effect, GainLearner
+from denox_edge.control.purges import Purges
 from denox_shared.arrays import Floats
 from denox_shared.durations import HOUR, MINUTE
 from denox_shared.model import Target, Transform
@@ -34,6 +35,7 @@ class Estimator:
         """The reading, or what it is thought to be while the analyser is blind."""
         self.blind = 0
         """Cycles since the last good reading."""
+        self.purges = Purges()
         self.revision: Floats = np.empty(0)
         """When a gap ends, what to add to the estimates made during it, oldest first."""
         self.error_ratio = 1.0
@@ -63,6 +65,7 @@ class Estimator:
                 )
                 self._input_gaps[index] = 0
         effect = sum(each.update(log_doses[each.response.setpoint]) for each in self.effects)
+        self.purges.update(math.isnan(reading))
         self.revision, self._surprise = np.empty(0), math.nan
         if math.isnan(reading):
             self.blind += 1
@@ -88,7 +91,7 @@ class Estimator:
             self._track_errors()
 
     def _arrive(self, column: int, value: float, gap: int) -> Floats:
-        """Store a good value, and spread its surprise over the gap before it, so that it is not seen as a jump."""
+        """Store a good value, and spread its surprise over the gap before it, so that it is no jump."""
         series = self._series[:, column]
         if gap >= len(series) - 1:
             series[:] = value

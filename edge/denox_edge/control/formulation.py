@@ -18,7 +18,7 @@ from denox_shared.durations import MINUTE
 from denox_shared.site import Limit, Site
 
 TRAVEL_PRICE = 0.05
-"""Of a move that shifts the tag by one usual forecast error in a minute, in the reagent that this shift takes."""
+"""Of a minute's move that shifts the tag by a usual forecast error, in the reagent that this shift takes."""
 
 
 class Formulation:
@@ -84,14 +84,14 @@ class Formulation:
         return Problem((shares[:, None] * durations).ravel(), self._moves, quadratic, linear, risks, bounds)
 
     def outlook(self, problem: Problem, plan: Floats) -> tuple[dict[Account, float], list[Limit]]:
-        """Where each limit's present average ends under `plan`, and the limits whose present average is lost."""
+        """Where each limit's present average ends under `plan`, and the limits for which it is lost."""
         pairs = zip(self._limits, problem.risks, strict=True)
         expected = {each.account: each.expected(risk.values(plan)) for each, risk in pairs}
         return expected, [each.account.limit for each in self._limits if each.lost]
 
 
 def _imbalance(setpoints: list[str], estimators: Sequence[Estimator]) -> tuple[Floats, Floats]:
-    """The price of leaving the history's split between sides that share an emission, and the history's log doses.
+    """The price of leaving the history's split between sides that share an emission, and its log doses.
 
     The responses add up, so they cannot see that each side treats its own gas: what one is starved of, the
     other cannot make up. That loss grows with the square of the imbalance, and with the total gain.

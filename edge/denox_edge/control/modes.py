@@ -1,4 +1,4 @@
-"""The whole mode machine. A fault only ever lowers the actual mode, and only the operator raises it to control."""
+"""The whole mode machine. A fault only lowers the actual mode, and only the operator raises it to control."""
 
 from denox_edge.control.decision import Mode
 

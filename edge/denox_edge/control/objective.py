@@ -26,7 +26,7 @@ class Risk:
 
 @dataclass(frozen=True)
 class Bounds:
-    """For each setpoint and knot: the lowest and highest log dose, and the largest fall and rise on the way."""
+    """For each setpoint and knot: the range of log dose, and the largest fall and rise on the way."""
 
     low: Floats
     high: Floats

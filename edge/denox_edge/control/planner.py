@@ -121,7 +121,8 @@ class Planner:
             for limit in lost
         }
         tightest = max(expected, key=lambda account: expected[account] / account.limit.max)
-        why = f"the {tightest.limit.label} average should end at {expected[tightest]:.4g} against {tightest.limit.max:g}"
+        limit = tightest.limit
+        why = f"the {limit.label} average should end at {expected[tightest]:.4g} against {limit.max:g}"
         held_down = [name for name in valves if now[name] >= 0.995 * min(caps[name], valves[name].high)]
         for name in held_down:
             bound = "cap" if caps[name] < valves[name].high else "upper bound"

@@ -59,7 +59,7 @@ class RideThrough:
         self._left = 1.0
 
     def blind(self, dose: float, load: float, need: float, jumped: bool) -> tuple[float, float]:
-        """The least and the most to dose. They close in on a dose between the last plan and the usual.
+        """The least and the most to dose. They close in on the last plan, or above it if that was low.
 
         Only a falling load can lower them after that. If the reading `jumped`, the last plans saw its start.
         """
@@ -69,7 +69,7 @@ class RideThrough:
         while jumped and len(self._sightings) > 1:
             self._sightings.pop()
         last, self._left = self._sightings[-1], self._left * self._fading
-        settled = (last.heading + last.usual) / 2
+        settled = max(last.heading, (last.heading + last.usual) / 2)
         low = settled + self._left * (min(last.dose, last.heading, settled) - settled)
         high = settled + self._left * (max(last.dose, last.heading, settled) - settled)
         return math.exp(low + load), math.exp(high + max(load, need - last.need) + LEEWAY)

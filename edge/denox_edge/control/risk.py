@@ -86,7 +86,7 @@ class LimitRisk:
         return last_readings[:-1], last_readings[1:].copy(), np.ones(len(edges) - 1)
 
     def _books(self, time: float, delay: float, reach: float) -> Floats:
-        """A column per average of both sets of books, the certified first. Cycles not seen count as on the limit."""
+        """A column per average of both sets of books, the certified first. Unseen cycles add no excess."""
         account, books = self.account, []
         for ledger, now, share in (
             (account.certified, time, CERTIFIED_SHARE),
@@ -101,10 +101,12 @@ class LimitRisk:
             )
         return np.concatenate(books, axis=1)
 
-    def _margins(self, left: Floats, caution: float) -> Floats:
-        """How far under the limit to aim each sum. It shrinks as the `left` cycles run out."""
+    def _margins(self, after: Floats, until: Floats, caution: float) -> Floats:
+        """How far under the limit to aim each sum. It shrinks as the average's cycles run out."""
+        left, estimator = until - after, self.estimator
+        blind = estimator.blind + estimator.purges.coming(until, self._too_late)
         early = np.maximum(np.minimum(left, self._length) - self._too_late, 0)
-        exposed = self._too_late + BLIND_SHARE * self.estimator.blind + EARLY_SHARE * early
+        exposed = self._too_late + BLIND_SHARE * blind + EARLY_SHARE * early
         to_end, to_start = np.interp([exposed, exposed - self._length], self._summed_over, self._summed)
         spread = np.hypot(to_end - to_start, NOISE_SHARE * self._summed[1] * math.sqrt(self._length))
         size = self._quantile * caution * self.account.caution * self.estimator.error_ratio * self.per_level
@@ -114,7 +116,7 @@ class LimitRisk:
     def rows(
         self, time: float, delay: float, reach: float, extremes: Floats, caution: float
     ) -> tuple[Floats, Floats, Floats]:
-        """Rows, offsets and weights for `Risk`. `extremes` are the tag under the least and the most reagent."""
+        """Rows, offsets and weights for `Risk`. `extremes` are the tag under least and most reagent."""
         limit, basis, estimator = self._limit, self.account.basis, self.estimator
         self.per_level = basis * float(estimator.transform.slope(limit.max / basis))
         summed = float(np.interp(self._too_late, self._summed_over, self._summed))
@@ -122,7 +124,7 @@ class LimitRisk:
 
         after, until, banked, count, shares = self._books(time, delay, reach)
         cover, left = self._horizon.cover(after, until), until - after
-        margins = self._margins(left, caution)
+        margins = self._margins(after, until, caution)
         if self._sliding:
             margins *= np.clip((count + left) / self._length, 0.02, 1)
         lost = banked + ((extremes * basis - limit.max) @ cover.T).min(axis=0) > 0

@@ -221,6 +221,14 @@ class Site(Section):
                 yield f"limits[{number}].average: is shorter than one cycle"
             if limit.unit and self.tags[limit.tag].unit not in ("ppm", limit.unit):
                 yield f'limits[{number}].unit: needs tags.{limit.tag}.unit to be "ppm" or "{limit.unit}"'
+        for name, setpoint in self.setpoints.items():
+            if (role := self.tags[setpoint.readback].role) in (
+                "emission",
+                "inlet_emission",
+                "slip",
+                "status",
+            ):
+                yield f"setpoints.{name}.readback: {setpoint.readback!r} has role {role!r}, and is no flow"
         if len(set(self.readbacks)) < len(self.setpoints):
             yield "setpoints: each needs a readback tag of its own"
         for name, setpoint in self.setpoints.items():
