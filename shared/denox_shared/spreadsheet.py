@@ -11,5 +11,5 @@ def as_text(cell: str) -> str:
 
 
 def encoding_for(words: Iterable[str]) -> str:
-    """Of a CSV file with these words in it. Spreadsheets need the byte-order mark to read other than ASCII."""
+    """Of a CSV file with these words. Spreadsheets need the byte-order mark to read other than ASCII."""
     return "ascii" if "".join(words).isascii() else "utf-8-sig"

@@ -85,7 +85,7 @@ def combustion_report(site: Site, found: Optimised) -> Page:
     with page.figure("Efficiency against NOx at each load", panels=len(schedule.loads)) as axes:
         for axis, at in zip(axes, schedule.loads, strict=True):
             for settings, marker, colour, label in (
-                (at.front, ".", BLUE, f"front at {load} {at.load:.4g}"),
+                (at.front, ".", BLUE, f"front at {keys.load} {at.load:.4g} {site.tags[keys.load].unit}"),
                 ([at.usual], "s", DARK, "usual"),
                 ([at.chosen], "o", ORANGE, "chosen"),
             ):
@@ -121,6 +121,6 @@ def combustion_report(site: Site, found: Optimised) -> Page:
             axis.plot(found.holds.load[few], tried[few], ".", color=GREY, markersize=2, label="history")
             chosen = [at.chosen.biases[name] for at in schedule.loads]
             axis.plot(loads, chosen, "o-", color=ORANGE, label="chosen")
-            axis.set_ylabel(name)
+            axis.set_ylabel(f"{name}\n{site.tags[site.setpoints[name].readback].unit}".strip())
         axes[-1].set_xlabel(load)
     return page
