@@ -7,7 +7,6 @@ response is a linear filter of past doses, so one Gram matrix of lagged columns 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -75,21 +74,7 @@ class Lagged:
 
     def gram(self, rows: Ints, weights: Floats) -> Floats:
         weighted = (columns * np.sqrt(weights[part, None]) for part, columns in self.columns(rows))
-        gram = np.asarray(sum(columns.T @ columns for columns in weighted))
-        # A flowmeter's noise moves nothing, so left in, it would make every response look weak and slow.
-        doses = np.arange(self.order + 1, self.modelled)
-        gram[doses, doses] -= np.repeat(self.meter_noise, self.depth) * weights.sum()
-        return gram
-
-    @cached_property
-    def meter_noise(self) -> Floats:
-        """Each dose's variance from one reading to the next, in the hours when it is calmest."""
-        hours = len(self.doses) // 60
-        changes = np.diff(self.doses[: hours * 60].reshape(hours, 60, self.doses.shape[1]), axis=1)
-        # White noise shows as a change that the next one undoes, which a real move does not.
-        noise = -(changes[:, 1:] * changes[:, :-1]).mean(axis=1)
-        calm = np.argsort(np.square(changes[:, ::5]).mean(axis=1), axis=0)[: hours // 10]
-        return np.maximum(np.take_along_axis(noise, calm, axis=0).sum(axis=0), 0) / max(len(calm), 1)
+        return np.asarray(sum(columns.T @ columns for columns in weighted))
 
     def filters(self, dead_times: Floats, lags: Floats) -> list[Floats]:
         """For each dose, the matrix from its lagged columns to its effect's, at slope 1."""
@@ -130,6 +115,13 @@ class Search:
         self._lagged, split = lagged, lagged.modelled
         self._count = max(gram[-1, -1] - (len(gram) - split) - lagged.order, 1)
         self._gram = gram[:split, :split] - gram[:split, split:] @ _input_weights(gram, split)
+        # A flowmeter's noise moves nothing, so left in, it would make every response look weak and slow.
+        # It is the floor of the dose's spectrum, once what the loop made of the other tags is taken out.
+        size, own = lagged.order + 1, self._gram
+        unexplained = own[size:, size:] - own[size:, :size] @ _solve(own[:size, :size], own[:size, size:])
+        blocks = (slice(first, first + lagged.depth) for first in range(0, split - size, lagged.depth))
+        self._meter_noise = np.array([max(np.linalg.eigvalsh(unexplained[b, b])[0], 0) for b in blocks])
+        self._gram[size:, size:] -= np.diag(np.repeat(self._meter_noise, lagged.depth))
 
     def at(self, dead_times: Floats, lags: Floats) -> Fit:
         """The best slopes and noise model for these dynamics. Each is linear given the other."""
@@ -156,7 +148,11 @@ class Search:
         # The noise model can mimic part of a dose's effect, and only the rest is evidence.
         shared = np.einsum("s,sdij,j->id", mix, blocks[:, 1:], predictor)[1:]
         evidence = whitened[1:, 1:] - shared.T @ _solve(disturbance[1:, 1:], shared)
-        errors = np.sqrt(variance * np.abs(np.diag(np.linalg.pinv(evidence))))
+        # The meter's noise no longer biases the slopes, but it still scatters them.
+        noise = self._meter_noise * [np.square(each @ predictor).sum() for each in filters]
+        inverse = np.linalg.pinv(evidence)
+        scatter = np.abs(np.diag(inverse @ (evidence + np.diag(noise)) @ inverse))
+        errors = np.sqrt((variance + noise @ slopes**2 / self._count) * scatter)
         return Fit(dead_times, lags, slopes, np.where(errors > 0, errors, np.inf), predictor, variance)
 
     def _grid(self) -> list[Fit]:
