@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 export DENOX_DATA ?= $(abspath ../shared/data)
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-services lint bench
 
 setup: .venv/ready
 
@@ -16,7 +17,13 @@ demo: setup
 	$(BIN)/denox demo --out out/demo
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not services"
+
+# The tests start each server on loopback. DENOX_TEST_DATABASE may name a TimescaleDB to use instead.
+test-services: setup
+	.ci/install mosquitto:mosquitto redis-server:redis-server
+	test -n "$$DENOX_TEST_DATABASE" || .ci/timescale
+	$(PYTEST) -m services tests/cloud tests/rollout
 
 lint: setup
 	$(BIN)/ruff check .
@@ -27,5 +34,6 @@ lint: setup
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/control.py reference ageing identification families permits --plot docs/dose-by-minute.png
-	set -e; for name in speed step_test opcua_cycle storm history cloud gas_turbine combustion initial_dose trial console; \
-		do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in speed forecasting step_test opcua_cycle storm history cloud console trial combustion \
+		initial_dose recipe; do $(BIN)/python -m benchmarks.$$name; done
+	$(BIN)/python -m benchmarks.gas_turbine $(DENOX_DATA)/gas-turbine

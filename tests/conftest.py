@@ -9,6 +9,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SERVERS = ("timescale", "mosquitto", "redis")
+
 
 @pytest.fixture(scope="session")
 def data():
@@ -17,3 +19,12 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set DENOX_DATA to the folder of public plant data")
     return Path(folder)
+
+
+def pytest_collection_modifyitems(items):
+    """Marks what `make test-services` runs: the cloud's tests that need a server."""
+    for item in items:
+        parameters = getattr(item, "callspec", None)
+        words = " ".join([*item.fixturenames, item.name, parameters.id if parameters else ""]).lower()
+        if item.path.parent.name in ("cloud", "rollout") and any(server in words for server in SERVERS):
+            item.add_marker("services")

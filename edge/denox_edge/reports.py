@@ -14,7 +14,7 @@ from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
 from denox_shared.files import replacing
 from denox_shared.site import Site
-from denox_shared.spreadsheet import as_text
+from denox_shared.spreadsheet import as_text, encoding_for
 
 
 def stamp(seconds: float) -> str:
@@ -58,12 +58,11 @@ def audit_line(entry: Entry) -> str:
 def export(site: Site, state: Path, path: Path) -> int:
     """Write the readings as they were read, in the form that `denox history` writes. Returns the rows."""
     headers = ["time", *map(as_text, site.tags)]
-    encoding = "ascii" if "".join(headers).isascii() else "utf-8-sig"
     with reading(state) as store, replacing(path) as scratch:
         if (owner := store.kept("site")) not in (None, site.name):
             raise BadInput(f"the state folder {state} belongs to the site {owner!r}, not {site.name!r}")
         rows = 0
-        with scratch.open("w", encoding=encoding, newline="") as file:
+        with scratch.open("w", encoding=encoding_for(headers), newline="") as file:
             table = csv.writer(file, lineterminator="\n")
             table.writerow(headers)
             for _, record in store.records():
