@@ -37,6 +37,12 @@ def newer_opset():
     return with_graph(onnx=graph.SerializeToString())
 
 
+def other_transform():
+    """The same slope is another gain on it."""
+    old = trained().targets["nox"].transform
+    return encode_model(with_target(trained(), transform=old.model_copy(update={"offset": old.offset + 50})))
+
+
 def other_outputs():
     outputs = trained().targets["nox"].reading.graph.reference_outputs
     return with_graph(reference_outputs=tuple(tuple(value + 1 for value in row) for row in outputs))
@@ -52,6 +58,7 @@ def other_outputs():
         (lambda: encode_model(trained().model_copy(update={"site": "kiln-2"})), "trained for site 'kiln-2'"),
         (lambda: encode_model(with_response(trained(), slope=0.5)), "wrong sign"),
         (lambda: encode_model(with_response(trained(), lag_s=1234.0)), "nobody has approved"),
+        (other_transform, "nobody has approved"),
     ],
 )
 def test_a_properly_signed_model_is_still_checked(gateway, content, reason):

@@ -1,5 +1,6 @@
 """Shadow, swap, probation and roll-back on a gateway that is in control."""
 
+import json
 import threading
 
 import numpy as np
@@ -199,3 +200,36 @@ def test_a_gateway_cannot_fetch_another_sites_model(gateway):
         gateway.courier.handle(key, releases.WANT, want)
         gateway.courier.handle(key, releases.REPORT, b"{not json")
     assert [len(answer) > 0 for answer in answers] == [False, True]
+
+
+def test_a_further_model_waits_and_cuts_no_probation_short(gateway):
+    on_probation(gateway, skewed(4, above=4))
+    gateway.step(125)
+    released(gateway.db, twin(3))
+    gateway.reaches("sent")
+    until(lambda: "model 2 is on probation" in gateway.cloud["gateway"]["complaint"], 30)
+    o2 = next(each for each in gateway.model.learnt[1].inputs if each.tag == "o2")
+    gateway.forced_readings["o2"] = o2.centre + 5 * o2.spread
+    gateway.step_until_swap(100)
+    assert gateway.model.graphs == trained().graphs
+    assert gateway.reaches("shadow")["model"] == 3
+    assert gateway.cloud["releases"][1]["stage"] == "rolled back"
+    actions.roll_back(gateway.db, NAME, "login")
+    assert gateway.cloud["current"] == 1
+
+
+def test_a_model_that_a_local_one_replaced_does_not_come_back(gateway):
+    released(gateway.db, twin(), Consent.FORCED)
+    gateway.reaches("shadow")
+    gateway.step_until_swap()
+    gateway.reaches("active")
+    gateway.start(twin(77))
+    gateway.start()
+    assert gateway.model is trained()
+
+
+def test_one_gateways_wild_report_stops_no_delivery(gateway):
+    report = {key: value for key, value in gateway.cloud["gateway"].items() if key != "time"}
+    gateway.publish(releases.REPORT, json.dumps(report | {"sequence": 2**53 - 1}))
+    released(gateway.db, twin())
+    assert gateway.reaches("shadow")["model"] == 2

@@ -18,7 +18,7 @@ from denox_cloud.store.model_tables import models, releases
 from denox_cloud.store.tables import sites
 from denox_shared import releases as wire
 from denox_shared.errors import BadInput
-from denox_shared.messages import down_topic
+from denox_shared.messages import LAST_TIME, down_topic
 from denox_shared.model import Model
 from denox_shared.model.file import LARGEST_MODEL
 from denox_shared.releases import Order, Report, Stage, Transfer, Want
@@ -92,6 +92,8 @@ class Courier:
         return self._publish(down_topic(key, wire.ORDER), order.signed(self._key))
 
     def _reported(self, key: str, report: Report) -> None:
+        if report.sequence > LAST_TIME:
+            raise BadInput("its sequence is none that this cloud gave")
         with self._db.connect() as connection:
             if (name := connection.scalar(select(sites.c.name).filter_by(key=key))) is None:
                 raise BadInput("no such site is enrolled")
@@ -155,10 +157,15 @@ def _take_report(registry: Registry, report: Report) -> int | None:
     registry.set(report=report.model_dump(mode="json"), reported=time.time())
     latest = next(iter(registry.releases(1)), None)
     # An order that was seen through is not sent again to a gateway that has since been set up afresh.
-    if latest and latest.sequence > report.sequence and latest.stage in (Stage.SENT, *_NOT_YET_IN_USE):
+    owed = latest and latest.sequence > report.sequence and latest.stage in (Stage.SENT, *_NOT_YET_IN_USE)
+    if not owed or report.stage not in wire.UNDER_WAY:
+        answered = update(releases).filter_by(site_id=registry.site.id, sequence=report.sequence)
+        registry.connection.execute(answered.values(stage=report.stage.value, reason=report.reason))
+    if latest and owed:
         return latest.sequence
-    answered = update(releases).filter_by(site_id=registry.site.id, sequence=report.sequence)
-    registry.connection.execute(answered.values(stage=report.stage.value, reason=report.reason))
-    if report.stage not in _NOT_YET_IN_USE and (number := registry.number_of(report.active)):
+    number = registry.number_of(report.active)
+    if number and report.stage not in _NOT_YET_IN_USE and number != registry.standing.model:
+        # It may be one that waited here, until an engineer took it to the gateway by hand.
+        registry.change(number, status=Status.APPROVED.value)
         registry.set(model=number)
     return None

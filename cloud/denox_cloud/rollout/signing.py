@@ -1,4 +1,4 @@
-"""The key that signs orders. Only the rollout service reads it; gateways pin its public half."""
+"""The key that signs orders. Gateways pin its public half."""
 
 from base64 import b64encode
 

@@ -1,6 +1,7 @@
 """The models that the gateway holds, and what it must remember of them over a restart."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from denox_shared.errors import BadInput
@@ -41,8 +42,14 @@ class Shelf:
         except (OSError, BadInput) as error:
             log.error("%s cannot be used, so the agent runs its own model: %s.", self._file, error)
             return fresh
+        if kept.local == local:
+            return kept
         replaced = {"order": kept.order, "stage": Stage.SUPERSEDED, "reason": "the agent was given another"}
-        return kept if kept.local == local else fresh.model_copy(update=replaced)
+        fresh = fresh.model_copy(update=replaced)
+        # Or going back to the earlier local model would bring the cloud's back with it.
+        with suppress(OSError):
+            self.keep(fresh)
+        return fresh
 
     def keep(self, standing: Standing) -> None:
         self._write(self._file, standing.model_dump_json().encode())

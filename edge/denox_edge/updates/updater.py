@@ -135,7 +135,7 @@ class Updater:
             try:
                 if (content := self._transfer.take(subject, payload)) is not None:
                     model = self._opened(content)
-                    changes = model.responses != self.succession.controller.model.responses
+                    changes = _effects(model) != _effects(self.succession.controller.model)
                     if changes and self._pending.consent is Consent.AUTOMATIC:
                         raise BadInput("it changes a response, and nobody has approved that")
                     self._shelf.put(content)
@@ -154,6 +154,10 @@ class Updater:
                 raise BadInput(f"it is for the site {order.site!r}")
             if last and order.sequence <= last.sequence:
                 raise BadInput("it is replayed: a later order has come already")
+            # Its shadow would end the watch on the model in use. The cloud sends it again after each report.
+            on_trial = self._standing.order if self._standing.stage is Stage.PROBATION else None
+            if on_trial and order.consent is not Consent.FORCED:
+                raise BadInput(f"model {on_trial.number} is on probation, so it must wait until that ends")
         except BadInput as error:
             if self._complaint != str(error):
                 self._complaint, self._report_at = str(error), 0
@@ -201,3 +205,8 @@ class Updater:
             runtime=f"denox {version('denox')}, onnxruntime {version('onnxruntime')}",
         )
         self._line.publish(releases.REPORT, report.model_dump_json())
+
+
+def _effects(model: Model) -> dict[str, object]:
+    """A slope means a gain only together with its transform."""
+    return {tag: (each.transform, each.responses) for tag, each in model.targets.items() if each.responses}
