@@ -1,5 +1,6 @@
 """Schedule, leases and promotion in the database."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -135,3 +136,18 @@ def test_a_decision_made_during_a_run_stands(db, verdict_is):
     run = verdict_is(Verdict(twin(3)), meanwhile=lambda: actions.pin(db, NAME, None, "login"))
     assert "pinned" in run["outcome"]
     assert actions.overview(db, NAME)["current"] == 2
+
+
+def test_a_forecaster_left_waiting_by_a_pin_holds_back_no_later_response(db, verdict_is):
+    verdict_is(Verdict(twin()), meanwhile=lambda: actions.pin(db, NAME, None, "login"))
+    actions.unpin(db, NAME, "login")
+    released(db, with_response(trained(), lag_s=999.0))
+    verdict_is(Verdict(None))
+    assert verdict_is.asked[-1]["may_change_response"]
+
+
+@each_database
+def test_a_cycle_stamped_years_ahead_stops_no_retraining(db, site):
+    import_history(db, SITE, replace(later_history().rows(0, 1), start=time.time() + 3660 * DAY))
+    assert due_reviews(db, DAY) == [(NAME, END)]
+    assert END < runs.find_run(db, runs.request(db, NAME, "login")).until < END + DAY

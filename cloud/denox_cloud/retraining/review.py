@@ -63,9 +63,9 @@ def may_change_response(registry: Registry) -> bool:
     lately_declined = (models.c.status == Status.DECLINED.value) & (
         models.c.time > time.time() - DECLINED_STANDS
     )
-    current = registry.standing.model
+    approved = [each.responses for each in registry.models(models.c.status == Status.APPROVED.value)]
     undecided = registry.models((models.c.status == Status.WAITING.value) | lately_declined)
-    return current is None or all(each.responses == registry.model(current).responses for each in undecided)
+    return registry.standing.model is None or all(each.responses in approved for each in undecided)
 
 
 def _watch_gain(registry: Registry, known_at: float | None, now: float, policy: Policy) -> None:

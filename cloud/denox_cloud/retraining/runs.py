@@ -12,10 +12,13 @@ from denox_cloud.store import find_site, stored_span
 from denox_cloud.store.database import upsert
 from denox_cloud.store.model_tables import runs
 from denox_cloud.store.tables import sites
+from denox_shared.durations import DAY
 from denox_shared.errors import BadInput
 
 MOST_ATTEMPTS = 3
 SEND_AGAIN_AFTER = 600.0
+FURTHEST_AHEAD = 365 * DAY
+"""Of the cloud's clock. One cycle from a clock further out would stay the newest, and end all retraining."""
 
 
 class State(StrEnum):
@@ -30,7 +33,7 @@ OPEN = runs.c.status.in_([State.QUEUED.value, State.RUNNING.value])
 
 def request(db: Engine, name: str, who: str, start_from: str | None = None) -> int:
     """Ask for a run on the history so far, and return its id. One that is still open serves instead."""
-    if not (span := stored_span(db, name)):
+    if not (span := stored_span(db, name, end=time.time() + FURTHEST_AHEAD)):
         raise BadInput(f"no cycle of {name} is stored yet")
     if start_from is not None:
         with registry_of(db, start_from) as similar:

@@ -20,7 +20,10 @@ MOST_TIME_SPENT = 0.02
 
 def due_reviews(db: Engine, every: float) -> list[tuple[str, float]]:
     """Each site with a model whose newest cycle has passed another multiple of `every`, and that multiple."""
-    newest = select(func.max(cycles.c.time)).where(cycles.c.site_id == sites.c.id).scalar_subquery()
+    believable = cycles.c.time < time.time() + runs.FURTHEST_AHEAD
+    newest = (
+        select(func.max(cycles.c.time)).where(cycles.c.site_id == sites.c.id, believable).scalar_subquery()
+    )
     query = select(sites.c.name, rollouts.c.reviewed_until, newest).join(rollouts)
     with db.connect() as connection:
         rows = connection.execute(query.where(rollouts.c.model.is_not(None))).all()
