@@ -89,6 +89,15 @@ def test_up_and_enrol_carry_cycles_and_a_killed_service_comes_back(denox, tmp_pa
         assert not stat.S_IMODE(secret.stat().st_mode) & 0o077
 
 
+def test_a_home_in_a_folder_that_others_can_read_shows_them_nothing(denox, tmp_path):
+    (home := tmp_path / "home").mkdir(mode=0o755)
+    denox("init")
+    denox("import history.csv --site site.toml")
+    files = [path for path in home.rglob("*") if path.is_file() and path.stat().st_size]
+    assert home / "store.sqlite" in files
+    assert [path.name for path in files if path.stat().st_mode & 0o077] == []
+
+
 def test_services_end_with_a_supervisor_that_is_killed(tmp_path):
     home = home_for(tmp_path / "home")
     code = (

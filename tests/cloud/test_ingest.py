@@ -62,6 +62,12 @@ def test_the_topic_decides_the_site_and_the_payload_cannot(db):
     assert "not the topic's site" in aside.list_aside(db)[0].cause
 
 
+def test_a_description_that_could_not_be_read_back_is_set_aside(db):
+    refusals(db, "kiln", encode(Batch(site=announcement(KILN) | {"max_blind": "0.0000001s"})))
+    assert [each.name for each in store.list_sites(db)] == ["boiler", "kiln"]
+    assert "max_blind" in aside.list_aside(db)[0].cause
+
+
 def test_a_changed_site_file_is_taken_up_and_noted_once(db):
     changed = encode(Batch(site=announcement(make_site(timezone="Asia/Shanghai"))))
     refusals(db, "kiln", encode(Batch(site=announcement(KILN))), changed, changed)

@@ -95,7 +95,8 @@ def _commit(db: Engine, accepted: list[_Accepted]) -> Iterator[Answer]:
 def _describe(db: Engine, key: str, batch: Batch) -> int:
     """Take a gateway's description of its own site."""
     try:
-        site = Site.model_validate(batch.site)
+        # One that could not be read back once stored would break every list of sites.
+        site = Site.model_validate(announcement(Site.model_validate(batch.site)))
     except ValidationError as error:
         raise BadInput(f"the site's description: {describe(error)[:1000]}") from None
     if "\0" in site.name or site_key(site.name) != key:

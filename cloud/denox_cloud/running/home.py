@@ -27,7 +27,7 @@ from denox_shared.errors import BadInput, describe
 from denox_shared.site.mqtt import Broker
 
 SETTINGS_FILE = "cloud.toml"
-STORE_FILE = "store.sqlite"
+STORE_FILE, QUEUE_FILE = "store.sqlite", "queue.sqlite"
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -52,7 +52,7 @@ class Home:
 
     @property
     def queue_url(self) -> str:
-        return self.settings.queue or f"sqla+sqlite:///{self.folder / 'queue.sqlite'}"
+        return self.settings.queue or f"sqla+sqlite:///{self.folder / QUEUE_FILE}"
 
     @cached_property
     def db(self) -> Engine:
@@ -116,6 +116,10 @@ def make_home(folder: Path, **changes: Any) -> Home:
         home = _home(folder, table)
         home.keys.mkdir(mode=0o700, exist_ok=True)
         home.broker_files.mkdir(exist_ok=True)
+        # A folder that was there already may be open to others, and SQLite would let them read its files.
+        for url, name in ((home.settings.database, STORE_FILE), (home.settings.queue, QUEUE_FILE)):
+            if not url:
+                (folder / name).touch(mode=0o600)
         if changes or not (folder / SETTINGS_FILE).exists():
             write_private(folder / SETTINGS_FILE, tomlkit.dumps(table))
         hosts = {urlsplit(url).hostname or "" for url in (home.broker_url, home.public_url)}
