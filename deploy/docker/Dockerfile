@@ -34,10 +34,12 @@ VOLUME /var/lib/denox
 HEALTHCHECK --interval=15s --start-period=2m CMD find /tmp/alive -mmin -1 | grep -q .
 CMD ["cloud", "up", "--listen", "0.0.0.0", "--console-listen", "0.0.0.0"]
 
-# The default builds of torch and XGBoost bring their own CUDA libraries. The host supplies the driver.
+# The CUDA builds bring their own libraries, and the host supplies the driver. torch comes with the cloud
+# extra. An index that serves only its CPU build fails here, and not by training slowly.
 FROM cloud AS gpu-worker
 USER root
 RUN version=$(python -c "import xgboost; print(xgboost.__version__)") \
-    && pip uninstall -y xgboost-cpu && pip install "xgboost==$version" torch
+    && pip uninstall -y xgboost-cpu && pip install "xgboost==$version" \
+    && python -c "import sys, torch; sys.exit(0 if torch.version.cuda else 'this torch has no CUDA')"
 USER denox
 CMD ["cloud", "worker", "--gpu"]

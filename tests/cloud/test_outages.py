@@ -5,6 +5,7 @@ import signal
 from contextlib import ExitStack
 
 import numpy as np
+import pytest
 
 from benchmarks.storm import KIND, Judge
 from denox_cloud import store
@@ -22,6 +23,8 @@ from tests.support.gateway import Gateway
 from tests.support.relay import free_port
 from tests.support.timescale import Timescale
 from tests.support.trained import trained_file
+
+pytestmark = pytest.mark.services
 
 
 async def test_every_cycle_is_stored_once_and_none_is_late_whatever_is_killed(tmp_path):

@@ -30,6 +30,8 @@ from tests.support.cloud import (
     waiting,
 )
 
+pytestmark = pytest.mark.services
+
 
 @pytest.fixture
 def home(tmp_path):

@@ -1,6 +1,7 @@
 """Real prefork workers, on Redis and on SQLite, and the commands."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -32,6 +33,9 @@ def listens(port):
 
 @pytest.fixture
 def redis(tmp_path):
+    if url := os.environ.get("DENOX_TEST_QUEUE"):
+        yield url
+        return
     port = free_port()
     options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
     with subprocess.Popen([program("redis-server"), *options], stdout=subprocess.DEVNULL) as server:
@@ -40,8 +44,9 @@ def redis(tmp_path):
         server.kill()
 
 
-def cloud(tmp_path, queue=None, **policy):
-    home = make_home(tmp_path / "cloud", port=0, queue=queue, retraining={"predictors": ["ridge"]} | policy)
+def cloud(tmp_path, queue=None, database=None, **policy):
+    policy = {"predictors": ["ridge"]} | policy
+    home = make_home(tmp_path / "cloud", port=0, queue=queue, database=database, retraining=policy)
     import_history(home.db, SITE, later_history())
     return home
 
@@ -67,8 +72,8 @@ def ended(home, number):
     return until(lambda: scheduler.look() or ((run := runs.find_run(home.db, number)).outcome and run), 400)
 
 
-def test_a_job_delivered_twice_to_a_worker_that_is_killed_yields_one_model(tmp_path, redis):
-    home = cloud(tmp_path, redis, workers=2, lease="10s", review_every="3000d")
+def test_a_job_delivered_twice_to_a_worker_that_is_killed_yields_one_model(tmp_path, redis, timescale):
+    home = cloud(tmp_path, redis, timescale.new_database(), workers=2, lease="10s", review_every="3000d")
     released(home.db, skewed(2))
     number, app = runs.request(home.db, NAME, "login"), make_app(home)
     with working(home) as trainers:
