@@ -128,14 +128,14 @@ def mpc(moves=20, kept=0.85, gain=-1.0, travel=5.0, softness=0.02, price=0.5):
     model = do_mpc.model.Model("discrete")
     level, upset = model.set_variable("_x", "level"), model.set_variable("_x", "upset")
     dose = model.set_variable("_u", "dose")
-    following = kept * level + (1 - kept) * gain * dose
-    model.set_rhs("level", following)
+    model.set_rhs("level", kept * level + (1 - kept) * gain * dose)
     model.set_rhs("upset", upset)
     model.setup()
     peer = do_mpc.controller.MPC(model)
     peer.settings.n_horizon, peer.settings.t_step = moves, 1
     peer.settings.supress_ipopt_output()
-    risk = price * casadi.log1p(casadi.exp((following + upset) / softness))
+    level, upset, dose = model.x["level"], model.x["upset"], model.u["dose"]
+    risk = price * casadi.log1p(casadi.exp((kept * level + (1 - kept) * gain * dose + upset) / softness))
     peer.set_objective(lterm=casadi.exp(dose) + risk, mterm=casadi.DM(0))
     peer.set_rterm(dose=travel)
     peer.bounds["lower", "_u", "dose"], peer.bounds["upper", "_u", "dose"] = -1, 1

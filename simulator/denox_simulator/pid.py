@@ -76,7 +76,7 @@ class Operators:
         if random.random() < 1 / 720:
             self.aim_shift = random.normal(0, 0.07)
         if self._uses_manual and minute >= self._manual_until and random.random() < 1 / 1440:
-            self._manual_until, self._next_look = minute + random.integers(90, 300), minute
+            self._manual_until, self._next_look = minute + int(random.integers(90, 300)), minute
         if minute >= self._manual_until:
             # Back in automatic, the sides drift back to an even split.
             return automatic + 0.02 * (automatic.mean() - automatic)
@@ -86,7 +86,7 @@ class Operators:
             correction = np.clip(0.6 * error + random.normal(0, 0.18, len(demand)), -0.4, 0.6)
             bounds = next(iter(plant.site.setpoints.values())).range
             self._held = np.clip(demand * np.exp(correction / max(plant.elasticity, 1.2)), *bounds)
-            self._next_look = minute + random.integers(20, 60)
+            self._next_look = minute + int(random.integers(20, 60))
         elif alarmed:
             self._next_look = minute + 10
         return self._held

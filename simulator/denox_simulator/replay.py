@@ -84,7 +84,7 @@ class ClosedLoop(Recorded):
             if self._checked.quality[row, column] == Quality.HELD:
                 self._values[row, column] = self._values[row - 1, column]
             elif shift and self._checked.quality[row, column] == Quality.GOOD:
-                self._values[row, column] = max(
+                self._values[row, column] = np.maximum(
                     transform.inverse(transform.forward(self._values[row, column]) + shift), 0
                 )
 

@@ -25,10 +25,18 @@ class Standard:
     """Dynamics that fit within this much of the best must give about the same step response."""
     efficiency: tuple[float, float]
     """Bounds on the NOx that the last litre removes, over what the average litre removes."""
+    noise_share: float
+    """The most of the dose's movement that may look like the meter's noise."""
+    dead_time: float
+    """In steps. Feedback alone shows only slow changes, which a long dead time fits too well."""
 
 
-OPEN_LOOP = Standard(relative_error=0.25, rival_deviance=5, efficiency=(0.12, 1.5))
-FEEDBACK_ONLY = Standard(relative_error=0.08, rival_deviance=40, efficiency=(0.3, 1.3))
+OPEN_LOOP = Standard(
+    relative_error=0.25, rival_deviance=5, efficiency=(0.12, 1.5), noise_share=1, dead_time=np.inf
+)
+FEEDBACK_ONLY = Standard(
+    relative_error=0.13, rival_deviance=12, efficiency=(0.3, 1.3), noise_share=0.67, dead_time=8
+)
 
 
 @dataclass(frozen=True)
@@ -107,14 +115,15 @@ def _find(subject: Subject, series: Series, rows: Ints, basis: str, opened: bool
     parts = [
         lagged.gram(rows[part], weights[part]) for part in np.array_split(np.arange(len(rows)), STRETCHES)
     ]
-    search = Search(lagged, np.sum(parts, axis=0))
+    search = Search(lagged, np.sum(parts, axis=0), first)
     fit = search.best(first)
-    stretches = [Search(lagged, part).at(fit.dead_times, fit.lags) for part in parts]
+    stretches = [Search(lagged, part, first).at(fit.dead_times, fit.lags) for part in parts]
     standard = OPEN_LOOP if opened else FEEDBACK_ONLY
     rivals = search.rivals(fit, standard.rival_deviance)
     doubts = [
         _doubt(subject, standard, index, fit, stretches, rivals)
         if fit.errors[index] < standard.relative_error * abs(slope)
+        and first.noise_share <= standard.noise_share
         else "the dose never moves enough by itself to show its effect"
         for index, slope in enumerate(fit.slopes)
     ]
@@ -137,6 +146,8 @@ def _doubt(
     contradicts = (ratios[:, 0] + 2 * ratios[:, 1] < 0.5) | (ratios[:, 0] - 2 * ratios[:, 1] > 2)
     if agrees.sum() < 2 or contradicts.any():
         return "the gain differs between stretches of the history"
+    if fit.dead_times[index] > standard.dead_time:
+        return "so long a dead time needs steps to confirm it"
     times = fit.dead_times[index] + 1 + fit.lags[index] * np.array([0.3, 1, 3])
     curve = slope * step_response(times, fit.dead_times[index], fit.lags[index])
     for rival in rivals:

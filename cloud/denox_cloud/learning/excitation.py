@@ -34,7 +34,7 @@ def _ahead(series: Floats, rows: int) -> Floats:
     return uniform_filter1d(series, rows, axis=0, origin=-(rows // 2))[: max(len(series) - rows + 1, 0)]
 
 
-def _held(doses: Floats, rows: int, tolerance: float) -> tuple[Floats, Floats, Ints, Mask]:
+def _held(doses: Floats, rows: int, tolerance: float) -> tuple[Floats, Floats, Mask]:
     """Each stretch's mean and variance, and whether it varies no more than the meter's noise does."""
     mean = _ahead(doses, rows)
     variance = _ahead(doses**2, rows) - mean**2

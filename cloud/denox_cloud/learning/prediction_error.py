@@ -18,6 +18,8 @@ from denox_shared.model.response import step_response
 
 RESPONSE_STEPS = 130
 LONGEST_DEAD_TIME, LONGEST_LAG = 15.0, 40.0
+MOST_TAKEN_FOR_NOISE = 0.6
+"""Of a dose's movement. Past that, a small error in the noise would inflate the gain many times."""
 INPUT_LAG_EDGES = np.array([0, 1, 2, 3, 4, 5, 6, 7, 9, 12, 16, 22, 30, 42, 60])
 
 
@@ -33,6 +35,8 @@ class Fit:
     predictor: Floats
     """Turns the newest and earlier values of the disturbance into the prediction error."""
     variance: float
+    noise_share: float
+    """The largest share of a dose's movement that was taken for the meter's noise."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,8 @@ def _input_weights(gram: Floats, modelled: int) -> Floats:
 class Search:
     """Fits responses to one Gram matrix."""
 
-    def __init__(self, lagged: Lagged, gram: Floats) -> None:
+    def __init__(self, lagged: Lagged, gram: Floats, first: Fit | None = None) -> None:
+        """A `first` fit, made without one, shows how much of the meter's noise can safely be taken out."""
         self._lagged, split = lagged, lagged.modelled
         self._count = max(gram[-1, -1] - (len(gram) - split) - lagged.order, 1)
         self._gram = gram[:split, :split] - gram[:split, split:] @ _input_weights(gram, split)
@@ -121,6 +126,8 @@ class Search:
         unexplained = own[size:, size:] - own[size:, :size] @ _solve(own[:size, :size], own[:size, size:])
         blocks = (slice(first, first + lagged.depth) for first in range(0, split - size, lagged.depth))
         self._meter_noise = np.array([max(np.linalg.eigvalsh(unexplained[b, b])[0], 0) for b in blocks])
+        if first and first.noise_share > MOST_TAKEN_FOR_NOISE:
+            self._meter_noise *= MOST_TAKEN_FOR_NOISE / first.noise_share
         self._gram[size:, size:] -= np.diag(np.repeat(self._meter_noise, lagged.depth))
 
     def at(self, dead_times: Floats, lags: Floats) -> Fit:
@@ -153,7 +160,9 @@ class Search:
         inverse = np.linalg.pinv(evidence)
         scatter = np.abs(np.diag(inverse @ (evidence + np.diag(noise)) @ inverse))
         errors = np.sqrt((variance + noise @ slopes**2 / self._count) * scatter)
-        return Fit(dead_times, lags, slopes, np.where(errors > 0, errors, np.inf), predictor, variance)
+        odds = float(np.max(noise * np.abs(np.diag(inverse))))
+        errors[errors <= 0] = np.inf
+        return Fit(dead_times, lags, slopes, errors, predictor, variance, odds / (1 + odds))
 
     def _grid(self) -> list[Fit]:
         same = np.ones(self._lagged.doses.shape[1])

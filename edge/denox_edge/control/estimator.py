@@ -60,9 +60,7 @@ class Estimator:
             if math.isnan(good[channel.tag]):
                 self._input_gaps[index] += 1
             else:
-                self._arrive(
-                    index + 1, float(channel.scaled(np.float64(good[channel.tag]))), self._input_gaps[index]
-                )
+                self._arrive(index + 1, float(channel.scaled(good[channel.tag])), self._input_gaps[index])
                 self._input_gaps[index] = 0
         effect = sum(each.update(log_doses[each.response.setpoint]) for each in self.effects)
         self.purges.update(math.isnan(reading))

@@ -148,7 +148,7 @@ class Planner:
             for name in situation.valves:
                 dosing = self._model.dosing[name]
                 low, high, _ = dosing.at(held.get(dosing.load_tag or "", math.nan))
-                inputs = np.nan_to_num([[each.scaled(np.float64(held[each.tag])) for each in dosing.inputs]])
+                inputs = np.nan_to_num([[each.scaled(held[each.tag]) for each in dosing.inputs]])
                 doses.append(
                     (math.exp(dosing.initial.run(inputs)[0, 0]) if dosing.initial else high, low, high)
                 )

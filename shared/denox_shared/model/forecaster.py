@@ -29,7 +29,7 @@ class Channel(Part):
     low: float
     high: float
 
-    def scaled(self, value: Floats) -> Floats:
+    def scaled(self, value: Floats | float) -> Floats:
         slack = ENVELOPE_SLACK * (self.high - self.low)
         value = np.minimum(
             np.maximum(value, self.low / 2 if self.log else self.low - slack), self.high + slack
