@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+export OMP_NUM_THREADS ?= 1
 export DENOX_DATA ?= $(abspath ../shared/data)
 
 .PHONY: setup demo test test-services lint bench

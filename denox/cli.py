@@ -1,6 +1,7 @@
 """The `denox` command."""
 
 import json
+import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
@@ -48,6 +49,8 @@ def build_parser() -> ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    # Our problems are small, and a thread pool that shares a core with other work is many times slower.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     from denox_shared.errors import BadInput, Failed
 
     try:
