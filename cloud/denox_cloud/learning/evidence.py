@@ -25,17 +25,17 @@ class Standard:
     """Dynamics that fit within this much of the best must give about the same step response."""
     efficiency: tuple[float, float]
     """Bounds on the NOx that the last litre removes, over what the average litre removes."""
-    noise_share: float
-    """The most of the dose's movement that may look like the meter's noise."""
+    error_if_noisy: float
+    """Replaces `relative_error` where over two thirds of the dose's movement looks like meter noise."""
     dead_time: float
     """In steps. Feedback alone shows only slow changes, which a long dead time fits too well."""
 
 
 OPEN_LOOP = Standard(
-    relative_error=0.25, rival_deviance=5, efficiency=(0.12, 1.5), noise_share=1, dead_time=np.inf
+    relative_error=0.25, rival_deviance=5, efficiency=(0.12, 1.5), error_if_noisy=0.25, dead_time=np.inf
 )
 FEEDBACK_ONLY = Standard(
-    relative_error=0.13, rival_deviance=12, efficiency=(0.3, 1.3), noise_share=0.67, dead_time=8
+    relative_error=0.13, rival_deviance=12, efficiency=(0.3, 1.3), error_if_noisy=0.075, dead_time=8
 )
 
 
@@ -119,11 +119,11 @@ def _find(subject: Subject, series: Series, rows: Ints, basis: str, opened: bool
     fit = search.best(first)
     stretches = [Search(lagged, part, first).at(fit.dead_times, fit.lags) for part in parts]
     standard = OPEN_LOOP if opened else FEEDBACK_ONLY
+    allowed = standard.error_if_noisy if first.noise_share > 2 / 3 else standard.relative_error
     rivals = search.rivals(fit, standard.rival_deviance)
     doubts = [
         _doubt(subject, standard, index, fit, stretches, rivals)
-        if fit.errors[index] < standard.relative_error * abs(slope)
-        and first.noise_share <= standard.noise_share
+        if fit.errors[index] < allowed * abs(slope)
         else "the dose never moves enough by itself to show its effect"
         for index, slope in enumerate(fit.slopes)
     ]
