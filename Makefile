@@ -34,7 +34,8 @@ lint: setup
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python benchmarks/control.py reference ageing identification families permits --plot docs/dose-by-minute.png
-	set -e; for name in speed forecasting step_test opcua_cycle storm history cloud console trial combustion \
-		initial_dose recipe; do $(BIN)/python -m benchmarks.$$name; done
+	$(BIN)/python benchmarks/control.py reference ageing identification permits
+	set -e; for name in "speed step peers mpc commands" forecasting "forecasting --days 365 --tags 50" step_test \
+		opcua_cycle storm history cloud console "trial --seeds 5 --plans 20 --period 12h" "combustion --runs 5" \
+		"initial_dose --days 5 --runs 3" recipe; do $(BIN)/python -m benchmarks.$$name; done
 	$(BIN)/python -m benchmarks.gas_turbine $(DENOX_DATA)/gas-turbine

@@ -1,6 +1,6 @@
 """The speed of a control step, of CSGA beside its peers, and of the commands. Run it on a quiet machine.
 
-python benchmarks/speed.py [step] [peers] [mpc] [commands] [year]
+python benchmarks/speed.py [step] [peers] [mpc] [commands]
 """
 
 import resource
@@ -121,7 +121,7 @@ def peers():
 
 def mpc(moves=20, kept=0.85, gain=-1.0, travel=5.0, softness=0.02, price=0.5):
     """A lag, an exponential reagent cost and a soft limit on each reading: what do-mpc can state too."""
-    warnings.filterwarnings("ignore", module="do_mpc")
+    warnings.filterwarnings("ignore", module="do_mpc|casadi")
     import casadi
     import do_mpc
 
@@ -179,19 +179,11 @@ def command(label, *arguments):
     print(f"{label}: {seconds:.2f} s (largest process so far {largest:.2f} GB)")
 
 
-def files_for(folder, days, tags=10):
-    """A coal unit's history, filled up to `tags` with noisy mixtures of its process tags."""
-    plant = make_plant("coal", days, seed=200)
-    history, random = Unit(plant).record(), np.random.default_rng(0)
-    process = np.column_stack([history[tag] / history[tag].std() for tag in ("load", "o2", "flue_temp")])
-    names = [f"extra{number}" for number in range(tags - len(history.tags))]
-    extra = process @ random.normal(size=(3, len(names))) + random.normal(size=(len(history), len(names)))
-    path = Path(folder, f"{days}.csv")
-    write_history(
-        replace(history, tags=(*history.tags, *names), values=np.hstack([history.values, extra])), path
-    )
-    table = plant.site_table | {"tags": plant.site_table["tags"] | {name: {} for name in names}}
-    path.with_suffix(".toml").write_text(tomlkit.dumps(table))
+def files_for(folder, days):
+    """The coal unit has ten tags."""
+    plant, path = make_plant("coal", days, seed=200), Path(folder, f"{days}.csv")
+    write_history(Unit(plant).record(), path)
+    path.with_suffix(".toml").write_text(tomlkit.dumps(plant.site_table))
     return path, "--site", path.with_suffix(".toml")
 
 
@@ -211,13 +203,8 @@ def commands():
         )
 
 
-def year():
-    with tempfile.TemporaryDirectory() as folder:
-        command("train, a year of 50 tags", "train", *files_for(folder, 365, tags=50), "--out", folder)
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (step, peers, mpc, commands, year)}
+    parts = {part.__name__: part for part in (step, peers, mpc, commands)}
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:
             parts[name]()

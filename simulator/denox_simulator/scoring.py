@@ -22,6 +22,12 @@ class Trace:
     demand: Floats
     in_control: Mask
 
+    def first(self, cycles: int) -> "Trace":
+        emissions = {tag: values[:cycles] for tag, values in self.emissions.items()}
+        return Trace(
+            self.times[:cycles], emissions, self.flow[:cycles], self.demand[:cycles], self.in_control[:cycles]
+        )
+
     def averages(self, site: Site) -> list[Averages]:
         """For each limit whose tag the run knows."""
         known = [limit for limit in site.limits if limit.tag in self.emissions]

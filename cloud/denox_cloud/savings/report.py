@@ -77,6 +77,7 @@ def savings_report(site: Site, study: Study, price: float | None) -> Page:
     page.heading(f"The same {length}, run three ways")
     add_comparison(page, site, study.traces, study.scores)
     page.heading("If the gain is not what the model says")
+    page.text("These are for the first quarter of the history, or its first two days if that is more.")
     page.table(score_rows(site, {f"denox, {name} gain": score for name, score in study.extremes.items()}))
     page.heading("How this was estimated")
     page.text(

@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from denox_edge.control.controller import Controller
+from denox_shared.durations import DAY
 from denox_shared.errors import BadInput
 from denox_shared.model import Model, Response
 from denox_shared.readings import Quality, check_history
@@ -29,7 +30,7 @@ class Study:
     """Of `denox`, `tuned_pid` and `recorded`."""
     scores: dict[str, Score]
     extremes: dict[str, Score]
-    """denox's score if the gain is at the `weak` or the `strong` end of its range."""
+    """denox's score over the first part of the history, with the gain `weak`, `central` and `strong`."""
     assumed: list[Response]
     """The responses that the study rests on and that are not identified."""
 
@@ -39,8 +40,9 @@ class Study:
 
     @property
     def saving_range(self) -> tuple[float, float]:
-        savings = [self.saving(each) for each in (self.scores["denox"], *self.extremes.values())]
-        return min(savings), max(savings)
+        used = 1 - self.saving(self.scores["denox"])
+        shares = [each.reagent / self.extremes["central"].reagent for each in self.extremes.values()]
+        return 1 - used * max(shares), 1 - used * min(shares)
 
 
 def with_gain(model: Model, gain: Gain, known_too: bool = True) -> Model:
@@ -79,19 +81,21 @@ def study(site: Site, history: History, model: Model, progress: bool = False) ->
     for tag in (limits[0].tag, *site.readbacks):
         if np.count_nonzero(valid[tag] > 0) < FEWEST_ROWS:
             raise BadInput(f"a replay needs at least {FEWEST_ROWS} good readings of {tag} above zero")
-    gains: tuple[Gain, ...] = ("central", "weak", "strong")
-    with ProcessPoolExecutor(len(gains) + 1, get_context("spawn")) as pool:
-        jobs = {str(gain): pool.submit(replay, site, history, model, gain) for gain in gains}
-        jobs["tuned_pid"] = pool.submit(tuned_pid_on, site, valid, model)
-        runs = {
-            name: job.result()
-            for name, job in tqdm(jobs.items(), "Replaying", disable=not progress, leave=False)
-        }
-    traces = {
-        "denox": runs.pop("central"),
-        "tuned_pid": runs.pop("tuned_pid"),
-        "recorded": trace_of(site, valid),
-    }
+    # How much the gain matters shows in a part of the history, which keeps a long replay quick.
+    usable = np.cumsum(np.all([valid[tag] > 0 for tag in (limits[0].tag, *site.readbacks)], axis=0))
+    part = int(np.searchsorted(usable, max(usable[-1] // 4, site.cycles(2 * DAY), FEWEST_ROWS))) + 1
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        jobs = [
+            pool.submit(replay, site, history, model, "central"),
+            pool.submit(tuned_pid_on, site, valid, model),
+            pool.submit(replay, site, history.rows(0, part), model, "weak"),
+            pool.submit(replay, site, history.rows(0, part), model, "strong"),
+        ]
+        denox, pid, weak, strong = (
+            job.result() for job in tqdm(jobs, "Replaying", disable=not progress, leave=False)
+        )
+    traces = {"denox": denox, "tuned_pid": pid, "recorded": trace_of(site, valid)}
+    runs = {"weak": weak, "central": denox.first(part), "strong": strong}
     scores, extremes = ({name: score(site, trace) for name, trace in each.items()} for each in (traces, runs))
     limited = {limit.tag for limit in limits}
     assumed = [each for each in model.responses if each.slope and not each.identified and each.tag in limited]
