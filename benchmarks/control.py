@@ -168,10 +168,10 @@ def families(pool, arguments):
         "Slip/tuned",
     )
     rows, figure = [("Kind", *header, "Vetoes", "Hand-backs")], Figure(figsize=(8, 3), layout="constrained")
-    axes = figure.subplots()
+    axes, draws = figure.subplots(), UNSEEN_DRAWS[: arguments.draws]
     for kind in DOSING_KINDS:
         work = partial(compared, names=("floor", "tuned_pid", "trimmed_pid"))
-        ours, least, tuned, trimmed = zip(*pool.map(work, [Case(kind, d) for d in UNSEEN_DRAWS]), strict=True)
+        ours, least, tuned, trimmed = zip(*pool.map(work, [Case(kind, d) for d in draws]), strict=True)
         scores = [each.score for each in ours]
         shares = [each.compliance for each in scores]
         ratios = [
@@ -192,7 +192,7 @@ def families(pool, arguments):
         doses = np.mean([each.dose_by_minute / each.dose_by_minute.mean() for each in ours], axis=0)
         axes.plot(100 * (doses - 1), label=kind)
     show(
-        f"{len(UNSEEN_DRAWS)} unseen draws of each kind, 14 days each. Ratios are means over the draws.",
+        f"{len(draws)} unseen draws of each kind, 14 days each. Ratios are means over the draws.",
         *rows,
     )
     if arguments.plot:
@@ -234,6 +234,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["reference"], help=", ".join(parts))
     parser.add_argument("--plot", help="where `families` draws dose by minute of the hour")
+    parser.add_argument("--draws", type=int, default=len(UNSEEN_DRAWS), help="of each kind, for `families`")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     with ProcessPoolExecutor(options.jobs, initializer=threadpool_limits, initargs=(1,)) as workers:
