@@ -21,7 +21,7 @@ SOFTNESS = 0.3
 """The price grows by a factor e over this share of the margin."""
 MARGIN = 1.36
 """On the forecast errors that come too late to be made up, since earlier ones are made up only in part."""
-LAG_SHARE, REACTION = 0.12, 2 * MINUTE
+LAG_SHARE, REACTION = 0.15, 2 * MINUTE
 """With the dead time, they say how late is too late."""
 EARLY_SHARE, BLIND_SHARE = 0.03, 0.5
 """How much an earlier cycle and a blind cycle count, beside one that is too late."""
