@@ -18,3 +18,8 @@ def carry_forward(values: Floats) -> Floats:
     """Replace each NaN with the last number above it. Leading NaNs stay."""
     rows = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
     return np.take_along_axis(values, np.maximum(rows - age(~np.isnan(values)), 0), axis=0)
+
+
+def without_gaps(values: Floats) -> Floats:
+    """`carry_forward`, with leading NaNs replaced by the first number. All NaN stays all NaN."""
+    return carry_forward(carry_forward(values)[::-1])[::-1]

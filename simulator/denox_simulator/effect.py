@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.signal import lfilter
 
-from denox_shared.arrays import Floats, carry_forward
+from denox_shared.arrays import Floats, without_gaps
 from denox_shared.model import Response
 from denox_shared.site import Site
 from denox_shared.table import History
@@ -14,9 +14,8 @@ from denox_shared.table import History
 def log_dose(site: Site, history: History, setpoint: str) -> Floats:
     """The readback's logarithm, holding through bad readings."""
     least = site.setpoints[setpoint].least_dose
-    flow = carry_forward(history[site.setpoints[setpoint].readback])
-    first = np.nan_to_num(flow[np.argmax(~np.isnan(flow))])
-    return np.log(np.maximum(np.where(np.isnan(flow), first, flow), least))
+    flow = without_gaps(history[site.setpoints[setpoint].readback])
+    return np.log(np.fmax(flow, least))
 
 
 def effect_of_doses(site: Site, history: History, responses: Iterable[Response]) -> Floats:

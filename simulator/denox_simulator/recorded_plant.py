@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from denox_shared.arrays import Floats, carry_forward
+from denox_shared.arrays import Floats, without_gaps
 from denox_shared.model import Model, Transform
 from denox_shared.permit import basis_factor
 from denox_shared.site import Site
@@ -44,10 +44,6 @@ class Identified:
         return nox, np.zeros_like(nox)
 
 
-def _held(values: Floats) -> Floats:
-    return carry_forward(carry_forward(values)[::-1])[::-1]
-
-
 def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
     """The best PID of the grid for the first limit, on the recorded disturbances and the responses."""
     limit, rows = site.limits[0], np.arange(len(valid))
@@ -58,10 +54,12 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
     # The dead time becomes the analyser's delay, so the gas runs that far ahead of the record.
     delay = round(max(response.dead_time_s for response in target.responses if response.slope) / site.cycle)
     ahead = np.minimum(rows + delay, rows[-1])
-    basis = _held(ones * basis_factor(site, limit, valid))
+    basis = without_gaps(ones * basis_factor(site, limit, valid))
     kept = np.array([response.kept(site.cycle) for response in target.responses])
     loads = [
-        _held(valid[tag]) for role in ("flue_flow", "inlet_emission") for tag in site.with_role(role)[:1]
+        without_gaps(valid[tag])
+        for role in ("flue_flow", "inlet_emission")
+        for tag in site.with_role(role)[:1]
     ]
     aim = limit.max / float(np.median(basis))
     plant = Plant(
@@ -70,7 +68,7 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
         ),
         gas=Gas(ones, ones, ones, ones),
         reactor=Identified(
-            target.transform, _held(disturbance - doses[0] @ slopes)[ahead], basis[ahead], slopes, kept
+            target.transform, without_gaps(disturbance - doses[0] @ slopes)[ahead], basis[ahead], slopes, kept
         ),
         analyser=Analyser(delay, INSTANT, 0 * ones, np.isnan(valid[limit.tag])),
         valve=Valve(INSTANT, 0, 0 * doses),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from denox_cloud.learning.predictors import Lesson
-from denox_shared.arrays import Floats, Ints, Mask, age, carry_forward
+from denox_shared.arrays import Floats, Ints, Mask, age, without_gaps
 from denox_shared.durations import HOUR, MINUTE
 from denox_shared.errors import BadInput
 from denox_shared.model import Channel, Window
@@ -43,9 +43,7 @@ class Examples:
 
 def target_series(target: Floats, inputs: Sequence[Channel], history: History) -> Floats:
     """What windows are cut from: the target, holding through its gaps, then each scaled input."""
-    held = carry_forward(target)
-    first = held[np.argmax(~np.isnan(held))]
-    return np.column_stack([np.where(np.isnan(held), first, held), scaled_inputs(inputs, history)])
+    return np.column_stack([without_gaps(target), scaled_inputs(inputs, history)])
 
 
 def in_batches(rows: Ints) -> list[Ints]:
