@@ -62,7 +62,9 @@ def test_one_cut_short_or_with_a_byte_changed_is_refused(packed, share):
 
 
 @pytest.mark.parametrize(
-    "other", [b"", b"time,nox\n", gzip.compress(b"[1]"), gzip.compress(b"\x80\x04K\x01.")]
+    "other",
+    [b"", b"time,nox\n", gzip.compress(b"[1]"), gzip.compress(b"\x80\x04K\x01.")],
+    ids=["empty", "csv", "other json", "pickle"],
 )
 def test_another_kind_of_file_is_refused(other):
     assert "not a denox model" in refusal(other)
