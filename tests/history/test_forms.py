@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from denox_shared.errors import BadInput
-from denox_shared.history import formats, read_history
+from denox_shared.history import decoding, formats, read_history
 from tests.support.exports import FLOW, NAN, NOX, TIMES, assert_clean, make_site, read, wide
 
 HEADER, *ROWS = wide().splitlines(keepends=True)
@@ -82,6 +82,29 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_form_reads_as_the_clean_file(tmp_path, form):
     assert_clean(read(tmp_path, SAME[form]))
+
+
+@pytest.mark.parametrize("block", [300, 317, 1000])
+def test_where_a_file_is_cut_into_blocks_changes_nothing(tmp_path, monkeypatch, block):
+    odd = {7: ";Bad;", 23: ";4", 31: ";1;2;3;4", 40: '; "5,5"; 6;"a\nb\nc"', 60: ";-;1e3;"}
+    rows = (f"{TIMES[0] + timedelta(minutes=n)}" + odd.get(n % 61, f'; "{n},5";2;') for n in range(200))
+    content = "time;nox;flow;note\r\n" + "\r\n".join(rows) + "\r\n2024-03-15 03:18:00;4"
+    whole = read(tmp_path, content)
+    monkeypatch.setattr(decoding, "BLOCK", block)
+    pieces = read(tmp_path, content)
+    np.testing.assert_array_equal(pieces["nox"][[6, 7, 23, 31, 40, 199]], [6.5, NAN, 4, NAN, 5.5, 199.5])
+    np.testing.assert_array_equal(pieces.values, whole.values)
+    assert pieces.notes == whole.notes
+
+
+def test_a_lone_degree_sign_is_no_reason_to_take_a_file_for_utf_16(tmp_path):
+    content = wide(header=("time", "nox", "T °C")).encode("cp1252")
+    assert_clean(read(tmp_path, content, tags="nox.column = 2\nflow.column = 3"))
+
+
+def test_a_stated_encoding_that_cannot_be_the_file_s(tmp_path):
+    with pytest.raises(BadInput, match="is not in utf-16"):
+        read(tmp_path, wide(), history='encoding = "utf-16"')
 
 
 @pytest.mark.parametrize(

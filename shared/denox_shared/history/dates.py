@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from unicodedata import normalize
 
 from denox_shared.site.history import DateOrder
@@ -55,6 +56,7 @@ class Day:
     zone_name: str
 
 
+@lru_cache(1024)
 def read_day(before: str, after: str) -> Day:
     """From the text on either side of the clock."""
     half = _HALF_DAY.search(f"{before} {after}")

@@ -41,7 +41,7 @@ def read_grids(path: Path, options: HistoryOptions, wanted: Collection[str]) -> 
     if start == _PARQUET:
         return [_read_parquet(path)]
     if start not in (_ZIP, _OLD_EXCEL):
-        return [read_text(path.read_bytes(), options, wanted)]
+        return [read_text(path, options, wanted)]
     try:
         return _read_workbook(path, options, zipped=start == _ZIP)
     except (CalamineError, zipfile.BadZipFile) as error:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from denox_shared.arrays import Ints
 from denox_shared.errors import BadInput
 from denox_shared.history.dates import is_stamp
 from denox_shared.history.numbers import is_number, marks_shown
@@ -20,12 +21,18 @@ COLUMNS_JUDGED = 30
 Rows = list[list[str]]
 
 
-def sample(cells: pa.Array, size: int = SAMPLE_SIZE) -> list[str]:
+def sample(cells: pa.Array | pa.ChunkedArray, size: int = SAMPLE_SIZE) -> list[str]:
     """Some filled cells from all over a column, in order, as text."""
     filled = cells.drop_null()
     rows = np.sort(np.random.default_rng(0).choice(len(filled), min(size, len(filled)), replace=False))
     texts = filled.take(rows).cast(pa.string()).to_pylist()
     return [text.strip() for text in texts if text.strip()]
+
+
+def distinct(cells: pa.ChunkedArray) -> tuple[list[str], Ints]:
+    """Each text that a column holds, and which of them each row has."""
+    encoded = cells.cast(pa.string()).fill_null("").dictionary_encode().combine_chunks()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
 @dataclass

@@ -16,6 +16,7 @@ from denox_shared.errors import BadInput
 from denox_shared.history.names import known_unit
 
 _NUMBER = re.compile(r"([-+(]?) ?([.,]?\d[\d.,' ]*?)([eE][-+]?\d+)?([-)]?) ?([^\d.,' ].*)?", re.ASCII)
+_SIMPLE = re.compile(r"-?\d{1,20}([.,]\d{1,20})?", re.ASCII)
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _WITH_MARK = {
     mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d\d)*(?:[{other}' ]\d{{3}})+)(?:[{mark}](\d*))?")
@@ -61,13 +62,14 @@ def spelled_number(text: str, mark: str = ".") -> tuple[float, str] | None:
 
 
 def is_number(text: str) -> bool:
-    return spelled_number(text) is not None
+    return bool(_SIMPLE.fullmatch(text) or spelled_number(text))
 
 
 def marks_shown(cells: Iterable[str]) -> Counter[str]:
     """How many cells prove each decimal mark."""
     shown: Counter[str] = Counter()
-    for parts in filter(None, map(_parts, cells)):
+    telling = (cell for cell in cells if not (cell.isdecimal() or _EITHER.fullmatch(cell)))
+    for parts in filter(None, map(_parts, telling)):
         fitting = [mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(parts[2])]
         if len(fitting) == 1 and not parts[3] and not parts[5]:
             shown.update(fitting)
@@ -76,7 +78,7 @@ def marks_shown(cells: Iterable[str]) -> Counter[str]:
 
 def decimal_mark(cells: list[str], shown_in_file: Callable[[], Counter[str]], separator: str) -> str:
     """The mark of the column that `cells` come from: by its own cells, else by the rest of the file."""
-    if shown := marks_shown(cells[::10]) or marks_shown(cells):
+    if shown := marks_shown(cells[::25]) or marks_shown(cells):
         return shown.most_common(1)[0][0]
     digits = [parts[2] for parts in map(_parts, cells) if parts and not parts[3]]
     doubtful = next(filter(_EITHER.fullmatch, digits), None)
@@ -95,52 +97,68 @@ def decimal_mark(cells: list[str], shown_in_file: Callable[[], Counter[str]], se
     )
 
 
-def read_numbers(cells: pa.Array, mark: str) -> Numbers:
+def read_numbers(cells: pa.Array | pa.ChunkedArray, mark: str) -> Numbers:
     words: Counter[str] = Counter()
     if pa.types.is_string(cells.type):
-        cells = pc.ascii_trim_whitespace(cells)
-        if pc.min(pc.binary_length(cells)).as_py() == 0:
-            cells = pc.if_else(pc.equal(cells, ""), None, cells)
-        values = _from_text(cells, mark, words)
+        values, empty = _from_text(cells, mark, words)
     else:
         # Through text, a 32-bit 45.1 stays 45.1 and does not become 45.099998.
-        values = _floats(cells.cast(pa.string()) if pa.types.is_float32(cells.type) else cells)
-    empty = cells.is_null().to_numpy(zero_copy_only=False)
-    finite = np.isfinite(values)
-    if unnamed := len(values) - int(finite.sum() + empty.sum()) - words.total():
-        words["NaN or infinity"] = unnamed
-    return Numbers(np.where(finite, values, np.nan), empty, words)
+        values = np.array(_floats(cells.cast(pa.string()) if pa.types.is_float32(cells.type) else cells))
+        empty = np.asarray(cells.is_null())
+    values[np.isinf(values)] = np.nan
+    if unnamed := np.count_nonzero(np.isnan(values) & ~empty) - words.total():
+        words["NaN or infinity"] = int(unnamed)
+    return Numbers(values, empty, words)
 
 
-def _floats(cells: pa.Array) -> Floats:
-    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
+def _floats(cells: pa.Array | pa.ChunkedArray) -> Floats:
+    return np.asarray(cells.cast(pa.float64(), safe=False))
 
 
-def _from_text(cells: pa.Array, mark: str, words: Counter[str]) -> Floats:
-    """Arrow converts the plain cells, and Python each distinct one of the rest."""
-    odd = pc.not_equal(pc.ascii_ltrim(cells, f"0123456789-{mark}"), "").fill_null(False)
-    pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
-    values = None
-    if not odd.true_count or odd.true_count < len(cells) // 10:
-        with suppress(pa.ArrowInvalid):
-            values = _floats(pc.if_else(odd, None, pointed) if odd.true_count else pointed)
-    if values is None:
-        plain = rf"^[-+]?\d+([{mark}]\d*)?$|^[-+]?\d+([.,]\d*)?[eE][-+]?\d{{1,3}}$"
-        odd = pc.invert(pc.match_substring_regex(cells, plain)).fill_null(False)
-        values = _floats(pc.replace_substring(pc.if_else(odd, None, cells), ",", "."))
-    if not odd.true_count:
-        return values
+def _from_text(cells: pa.Array | pa.ChunkedArray, mark: str, words: Counter[str]) -> tuple[Floats, Mask]:
+    """Arrow converts the plain cells, a chunk at a time, and Python each distinct one of the rest."""
+    values, (empty, odd) = np.empty(len(cells)), np.empty((2, len(cells)), dtype=bool)
+    rest, stop = [], 0
+    for chunk in map(pc.ascii_trim_whitespace, getattr(cells, "chunks", [cells])):
+        part = slice(stop, stop := stop + len(chunk))
+        values[part], empty[part] = _plain_numbers(chunk, mark), pc.equal(chunk, "").fill_null(True)
+        odd[part] = np.isnan(values[part]) & ~empty[part]
+        if odd[part].any():
+            rest.append(chunk.filter(odd[part]))
+    if not rest:
+        return values, empty
 
-    distinct = cells.filter(odd).dictionary_encode()
+    distinct = pa.concat_arrays(rest).dictionary_encode()
     texts, index = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
     counts = np.bincount(index).tolist()
     spelled = [spelled_number(text, mark) for text in texts]
     units = Counter(number[1] for number in spelled if number and number[1])
     unit = max(units, key=units.__getitem__, default="")
     numbers = [number[0] if number and number[1] in ("", unit) else np.nan for number in spelled]
+    switched = [_SWITCH.get(text.lower(), number) for text, number in zip(texts, numbers, strict=True)]
     # Among measurements, "Off" is a status word.
-    if np.isin(np.nan_to_num(np.r_[values, numbers]), (0, 1)).all():
-        numbers = [_SWITCH.get(text.lower(), number) for text, number in zip(texts, numbers, strict=True)]
+    if switched != numbers and np.isin(np.nan_to_num(np.r_[values, numbers]), (0, 1)).all():
+        numbers = switched
     words.update({texts[n]: counts[n] for n in np.flatnonzero(np.isnan(numbers))})
-    values[odd.to_numpy(zero_copy_only=False)] = np.array(numbers)[index]
-    return values
+    values[odd] = np.array(numbers)[index]
+    return values, empty
+
+
+def _plain_numbers(cells: pa.Array, mark: str) -> Floats:
+    """NaN for a cell that is more than digits with a sign, the decimal mark and an exponent."""
+    # Stripping is six times as quick as the pattern, but lets through the odd "-" that Arrow cannot convert.
+    digits = pc.equal(pc.ascii_ltrim(cells, f"0123456789-{mark}"), "")
+    if digits.false_count <= len(cells) // 10:
+        with suppress(pa.ArrowInvalid):
+            return _floats(_with_points(pc.if_else(digits, cells, None)))
+    plain = pc.match_substring_regex(
+        cells, rf"^[-+]?\d+([{mark}]\d*)?$|^[-+]?\d+([.,]\d*)?[eE][-+]?\d{{1,3}}$"
+    )
+    return _floats(_with_points(pc.if_else(plain, cells, None)))
+
+
+def _with_points(cells: pa.Array) -> pa.Array:
+    """No cell changes its length, so one replacement in their buffer does for all."""
+    valid, offsets, text = cells.buffers()
+    pointed = pa.py_buffer(text.to_pybytes().replace(b",", b"."))
+    return pa.Array.from_buffers(cells.type, len(cells), [valid, offsets, pointed], offset=cells.offset)

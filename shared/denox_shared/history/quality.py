@@ -5,11 +5,10 @@ from collections.abc import Collection, Sequence
 from unicodedata import normalize
 
 import numpy as np
-import pyarrow as pa
 
 from denox_shared.arrays import Mask
 from denox_shared.errors import BadInput
-from denox_shared.history.grid import Grid
+from denox_shared.history.grid import Grid, distinct
 from denox_shared.history.headers import Heading
 from denox_shared.history.names import name_key, split_unit
 from denox_shared.history.wording import listed
@@ -57,8 +56,8 @@ def find_quality_columns(
                 continue  # A measurement, such as steam quality.
             if long:
                 # A bad code may be too rare to be among the samples.
-                every = grid.cells(n).cast(pa.string()).drop_null().unique().to_pylist()
-                codes.update(code for code in map(_code, every) if isinstance(code, int))
+                every = map(_code, distinct(grid.columns[n])[0])
+                codes.update(code for code in every if isinstance(code, int))
             flag = kind in FLAGS and not codes.isdisjoint(_BOOLEAN)
             if not (kind in CERTAIN or flag or telling or 192 in codes or (long and len(codes) > 1)):
                 continue
@@ -81,8 +80,8 @@ def _code(text: str) -> int | float | str:
 def bad_rows(
     grid: Grid, column: int, kind: str, headings: Sequence[Heading], options: HistoryOptions
 ) -> Mask:
-    distinct = grid.cells(column).cast(pa.string()).fill_null("").dictionary_encode()
-    codes, index = list(map(_code, distinct.dictionary.to_pylist())), distinct.indices.to_numpy()
+    texts, index = distinct(grid.columns[column])
+    codes = list(map(_code, texts))
     usual = codes[int(np.argmax(np.bincount(index)))]
     numbers = {code for code in codes if isinstance(code, int)}
     good: set[int | float | str] = {code for code in codes if _GOOD.fullmatch(str(code))}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -71,15 +71,12 @@ def read_history(paths: Sequence[Path], site: Site) -> History:
     times = _row_times(resample.distinct_times([table.stamps for table in used]), site)
 
     notes = [f"{table.label}: {note}." for table in tables for note in dict.fromkeys(table.notes)]
-    values = np.empty((len(site.tags), len(times)))
+    columns = dict.fromkeys(site.tags, np.full(len(times), np.nan))
     repeats, differing = Counter[str](), Counter[str]()
-    for column, tag in enumerate(site.tags):
-        if site.tags[tag].heat_loss:
-            values[column] = np.nan
-            continue
+    for tag in _columns_asked(site):
         tracks = [table.tracks.pop(tag) for table in used if tag in table.tracks]
         track, repeats[tag], differing[tag] = resample.merge(tracks, site.history.repeated == "first")
-        values[column] = resample.values_at(track, times)
+        columns[tag] = resample.values_at(track, times)
         if dropped := sum((table.dropped.get(tag, Counter()) for table in used), Counter[str]()):
             causes = listed(f"{count:,} {cause}" for cause, count in dropped.most_common())
             notes.append(f"{tag}: dropped {counted(dropped.total(), 'cell')}: {causes}.")
@@ -88,22 +85,24 @@ def read_history(paths: Sequence[Path], site: Site) -> History:
             f"Dropped {counted(repeats.total(), 'reading')} with a repeated stamp, "
             f"of which {differing.total():,} differed; the {site.history.repeated or 'last'} of each counts."
         )
-    if np.isnan(values).all():
+    if all(np.isnan(column).all() for column in columns.values()):
         raise BadInput(f"the history holds no reading of any tag. {' '.join(notes[-5:])}")
-    read = History(
-        times[0] / SECOND, site.cycle, tuple(site.tags), np.ascontiguousarray(values.T), tuple(notes)
-    )
+    values = resample.side_by_side(list(columns.values()))
+    read = History(times[0] / SECOND, site.cycle, tuple(site.tags), values, tuple(notes))
     return with_computed_columns(site, read)
 
 
+def _columns_asked(site: Site) -> dict[str, Column]:
+    return {name: tag.column or name for name, tag in site.tags.items() if not tag.heat_loss}
+
+
 def _read_file(path: Path, site: Site, start_without_stamps: int) -> list[_Table]:
-    columns: dict[str, Column] = {name: tag.column or name for name, tag in site.tags.items()}
+    columns = _columns_asked(site)
     options = site.history
     if clean := clean_columns(path, list(site.tags)):
-        columns = dict(clean)
+        columns = {tag: clean[tag] for tag in columns}
         kept = options.model_dump(include={"repeated", "on_change", "max_gap"})
         options = HistoryOptions(**kept, encoding="utf-8", separator=",", header_row=1, time_column=1)
-    columns = {tag: column for tag, column in columns.items() if not site.tags[tag].heat_loss}
     wanted = {column: site.tags[tag].unit for tag, column in columns.items() if isinstance(column, str)}
     positions = frozenset(column - 1 for column in columns.values() if isinstance(column, int))
 
@@ -121,11 +120,8 @@ def _read_file(path: Path, site: Site, start_without_stamps: int) -> list[_Table
             table.notes.append("skipped, since it has none of the site's tags")
             continue
         if not export.timed:
-            cycle = round(site.cycle * SECOND)
-            found = {
-                tag: replace(one, times=start_without_stamps + one.times * cycle)
-                for tag, one in found.items()
-            }
+            times = start_without_stamps + round(site.cycle * SECOND) * next(iter(found.values())).times
+            found = {tag: replace(samples, times=times) for tag, samples in found.items()}
         shape = "a row per reading" if export.long else "a column per tag"
         table.notes += [f"read {counted(len(grid), 'row')} of {grid.form}, {shape}", *grid.notes]
         if absent := [tag for tag in columns if tag not in found]:
@@ -143,13 +139,15 @@ def _read_file(path: Path, site: Site, start_without_stamps: int) -> list[_Table
 
 def _find_tags(export: Export, columns: dict[str, Column], wanted: dict[str, str]) -> dict[str, Samples]:
     matched = match_names(wanted, export.names)
+    by_position = {} if export.long else {n + 1: [n] for n in export.names}
+    fits = {
+        tag: matched.get(column, []) if isinstance(column, str) else by_position.get(column, [])
+        for tag, column in columns.items()
+    }
+    read = {place: export.last_samples(place) for place in dict.fromkeys(chain(*fits.values()))}
     found = {}
-    for tag, column in columns.items():
-        if isinstance(column, str):
-            places = matched.get(column, [])
-        else:
-            places = [column - 1] if column - 1 in export.names and not export.long else []
-        candidates = [export.samples(place) for place in places]
+    for tag, places in fits.items():
+        column, candidates = columns[tag], [read[place] for place in places]
         candidates = [one for one in candidates if not one.empty.all()] or candidates
         if any(
             not np.array_equal(one.values, candidates[0].values, equal_nan=True) for one in candidates[1:]
@@ -173,14 +171,17 @@ def _lay_tracks(table: _Table, found: dict[str, Samples], long: bool, site: Site
     options, cycle = site.history, round(site.cycle * SECOND)
     max_gap = round(options.max_gap * SECOND)
     clocks: list[Ints] = []
-    for samples in found.values():
+    spacings: dict[str, resample.Spacing] = {}
+    for tag, samples in found.items():
         if not clocks or not np.array_equal(clocks[-1], samples.times):
             clocks.append(samples.times)
+            spacing = resample.spacing_of(samples.times)
+        spacings[tag] = spacing
     table.stamps = resample.distinct_times(clocks)
     if not table.timed or (clean and (np.diff(table.stamps) == cycle).all()):
         on_change = set()
     elif options.on_change is None:
-        on_change = resample.logged_on_change(found, long)
+        on_change = resample.logged_on_change(found, spacings, long)
     else:
         on_change = set(found) if options.on_change else set()
 
@@ -189,7 +190,7 @@ def _lay_tracks(table: _Table, found: dict[str, Samples], long: bool, site: Site
             alive = table.stamps if site.tags[tag].role == "status" else None
             track = resample.on_change_track(samples, cycle, max_gap, alive)
         else:
-            track = resample.regular_track(samples, cycle, max_gap)
+            track = resample.regular_track(samples, spacings[tag], cycle, max_gap)
         table.tracks[tag], table.dropped[tag] = track, samples.dropped
         if options.repeated is None and resample.merge([track], False)[2] > max(10, len(track.times) / 3):
             raise BadInput(
@@ -198,7 +199,7 @@ def _lay_tracks(table: _Table, found: dict[str, Samples], long: bool, site: Site
             )
     if not table.timed:
         return
-    steps = sorted({resample.spacing_of(times).step for times in clocks})
+    steps = sorted({spacing.step for spacing in spacings.values()})
     usual = " to ".join(dict.fromkeys(format_duration(step / SECOND) for step in (steps[0], steps[-1])))
     table.notes.append(
         f"runs from {moment(table.stamps[0])} to {moment(table.stamps[-1])}, usually {usual} apart"
@@ -238,11 +239,8 @@ def _refuse_misfits(tables: list[_Table], site: Site) -> None:
         raise BadInput(
             f"history file {kinds[False]} has no time column, so it cannot be joined to {kinds[True]}"
         )
-    missing = {
-        name: tag.column or name
-        for name, tag in site.tags.items()
-        if not tag.heat_loss and not any(name in table.tracks for table in tables)
-    }
+    held = {tag for table in tables for tag in table.tracks}
+    missing = {tag: column for tag, column in _columns_asked(site).items() if tag not in held}
     if missing:
         names = list(dict.fromkeys(name for table in tables for name in table.names))
         labels = listed((table.label for table in tables), 3)

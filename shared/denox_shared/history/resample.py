@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from denox_shared.history.export import Samples
 
 JITTER = 0.25
 STEADY = 0.98
+ROWS_IN_CACHE = 2048
 
 
 @dataclass(frozen=True)
@@ -53,31 +55,37 @@ def spacing_of(times: Ints) -> Spacing:
     return Spacing(step, len(near) / len(steps), int(np.quantile(near, 0.99, method="higher")))
 
 
-def logged_on_change(table: Mapping[str, Samples], long: bool) -> set[str]:
-    """The tags of one table whose silence means no change, rather than no reading."""
-    own, sparse, changing, switches = {}, set(), set(), set()
+def logged_on_change(table: Mapping[str, Samples], rows: Mapping[str, Spacing], long: bool) -> set[str]:
+    """The tags of one table whose silence means no change. `rows` counts each tag's empty cells too."""
+
+    @cache
+    def filled(tag: str) -> Spacing:
+        samples = table[tag]
+        return spacing_of(samples.times[~samples.empty]) if samples.empty.any() else rows[tag]
+
+    sparse = {
+        tag
+        for tag, samples in table.items()
+        if (not rows[tag].regular or 3 * np.count_nonzero(samples.empty) > len(samples.empty))
+        and (not filled(tag).regular or filled(tag).step > (1 + JITTER) * rows[tag].step)
+    }
+    row_per_change = not long and not all(spacing.regular for spacing in rows.values())
+    if not sparse and not row_per_change:
+        return set()
+    changing, has_switch = set(), False
     for tag, samples in table.items():
-        own[tag] = spacing = spacing_of(samples.times[~samples.empty])
-        rows = spacing_of(samples.times) if samples.empty.any() else spacing
-        slower = not spacing.regular or spacing.step > (1 + JITTER) * rows.step
-        if slower and (not rows.regular or samples.empty.mean() > 1 / 3):
-            sparse.add(tag)
         values = samples.values[np.argsort(samples.times, kind="stable")]
         values = values[~np.isnan(values)]
         if len(values) and (np.diff(values) == 0).sum() <= 0.1 * len(values):
             changing.add(tag)
-            if tag in sparse and len(values) > 2 and np.isin(values, (0, 1)).all():
-                switches.add(tag)
-        if not long and not rows.regular:
-            switches.add(tag)
-    if switches or 2 * len(sparse & changing) >= len(table):
-        return sparse | {tag for tag in changing if own[tag].share < STEADY}
+            has_switch |= tag in sparse and len(values) > 2 and bool(np.isin(values, (0, 1)).all())
+    if row_per_change or has_switch or 2 * len(sparse & changing) >= len(table):
+        return sparse | {tag for tag in changing if filled(tag).share < STEADY}
     return sparse
 
 
-def regular_track(samples: Samples, cycle: int, max_gap: int) -> Track:
+def regular_track(samples: Samples, spacing: Spacing, cycle: int, max_gap: int) -> Track:
     """A sample stands for one step, so that a missing row is missing."""
-    spacing = spacing_of(samples.times)
     life = max(cycle, min(spacing.step, max_gap + 1) if spacing.regular else 0)
     life += spacing.jitter * (spacing.regular and spacing.step + spacing.jitter > cycle)
     return Track(samples.times, samples.values, samples.empty, np.broadcast_to(life, len(samples.times)))
@@ -96,7 +104,7 @@ def on_change_track(samples: Samples, cycle: int, max_gap: int, alive: Ints | No
 
 def merge(tracks: Sequence[Track], keep_first: bool) -> tuple[Track, int, int]:
     """One sample per stamp; also how many were repeats, and how many of those were another number."""
-    if len(tracks) == 1 and (np.diff(tracks[0].times) > 0).all():
+    if len(tracks) == 1 and (tracks[0].times[1:] > tracks[0].times[:-1]).all():
         return tracks[0], 0, 0
     times, values, empty, life = (
         np.concatenate([getattr(track, part) for track in tracks])[:: -1 if keep_first else 1]
@@ -122,3 +130,12 @@ def values_at(track: Track, times: Ints) -> Floats:
     latest = np.searchsorted(track.times, times, side="right") - 1
     standing = (latest >= 0) & (times - track.times[latest] < track.life[latest])
     return np.where(standing, track.values[latest], np.nan)
+
+
+def side_by_side(columns: Sequence[Floats]) -> Floats:
+    """np.column_stack, which on a long history is several times as quick when done in pieces."""
+    values = np.empty((len(columns[0]), len(columns)))
+    for first in range(0, len(values), ROWS_IN_CACHE):
+        rows = slice(first, first + ROWS_IN_CACHE)
+        values[rows] = np.array([column[rows] for column in columns]).T
+    return values

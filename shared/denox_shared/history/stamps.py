@@ -62,15 +62,23 @@ def _typed(stamps: pa.Array) -> Written:
     return _written(whole.to_numpy(zero_copy_only=False).astype(float), local=stamps.type.tz is None)
 
 
-def spelled_stamps(cells: pa.Array, options: HistoryOptions, zone: tzinfo, near: float | None) -> Written:
-    """`near` is a day since 1970 that the file is known to hold."""
+def spelled_stamps(
+    cells: pa.Array, options: HistoryOptions, zone: tzinfo, near: float | None, repeating: bool
+) -> Written:
+    """`near` is a day since 1970 that the file is known to hold. A `repeating` stamp is read only once."""
     if pa.types.is_timestamp(cells.type):
         return _typed(cells)
-    distinct = cells.cast(pa.string()).fill_null("").dictionary_encode()
-    texts, index = pc.utf8_trim_whitespace(distinct.dictionary), distinct.indices.to_numpy()
+    texts = cells.cast(pa.string()).fill_null("")
+    if repeating:
+        distinct = texts.dictionary_encode()
+        written, index = (
+            spelled_stamps(distinct.dictionary, options, zone, near, False),
+            distinct.indices.to_numpy(),
+        )
+        return Written(written.times[index], written.local[index])
+    texts = pc.utf8_trim_whitespace(texts)
     written = _formatted(texts, options.time_format) if options.time_format else _iso(texts)
-    written = written or _freely_spelled(texts, options.date_order, zone, near)
-    return Written(written.times[index], written.local[index])
+    return written or _freely_spelled(texts, options.date_order, zone, near)
 
 
 def _formatted(texts: pa.Array, pattern: str) -> Written:

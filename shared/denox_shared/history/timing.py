@@ -35,11 +35,14 @@ class RowTimes:
     doubtful: Mask
     """The row's readings are bad, since its time is one of two."""
 
+    def of(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Those of `rows` that have a time, and their times."""
+        times = self.times[rows]
+        return rows[timed := ~np.isnan(times)], times[timed].astype(np.int64)
+
     @cached_property
     def kept(self) -> tuple[Ints, Ints]:
-        """The rows that have a time, and those times."""
-        rows = np.flatnonzero(~np.isnan(self.times))
-        return rows, self.times[rows].astype(np.int64)
+        return self.of(np.arange(len(self.times)))
 
 
 def mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
@@ -127,7 +130,9 @@ def read_times(
     written = None
     if len(columns) == 1 and not options.time_format and mostly(is_number, texts):
         written = stamps.counted_stamps(read_numbers(cells, "," if "," in "".join(texts) else ".").values)
-    written = written or stamps.spelled_stamps(cells, options, zone, _day_held(grid, headings))
+    written = written or stamps.spelled_stamps(
+        cells, options, zone, _day_held(grid, headings), tags is not None
+    )
 
     def report(rows: Mask, what: str) -> str:
         first = int(np.argmax(rows))
@@ -151,7 +156,7 @@ def read_times(
         )
     stray = _strays(times)
     times[stray] = np.nan
-    where = f"{' and '.join(f'column {n + 1}' for n in columns)}"
+    where = " and ".join(f"column {n + 1}" for n in columns)
     grid.notes.append(f"time is {where}" + f", taken as {zone}" * bool((written.local & ~unread).any()))
     for rows, what in (
         (unread, "with no readable stamp"),
