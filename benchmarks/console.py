@@ -1,124 +1,108 @@
-"""How fast the console answers: python -m benchmarks.console [small] [large] [--timescale]
+"""Every route and page of the console, on a small store and a large one: python -m benchmarks.console
 
-Each route is timed over loopback, and each page in headless Chromium until its charts are drawn. The small
-store has one simulated unit with a day of minutes. The large has a year of them, and a hundred more units.
+Routes are timed over loopback, and pages in headless Chromium until their charts are drawn. Each figure is a
+mean of three, and the CPU time is the console's own. benchmarks/stores.py describes the stores.
 """
 
-import argparse
-import json
-import os
 import time
-from contextlib import ExitStack
-from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
+from collections import defaultdict
+from contextlib import contextmanager
 
 import numpy as np
+import psutil
 
-from benchmarks.cloud import decision
+from benchmarks.stores import BOILER, compare
 from denox_cloud import store
 from denox_cloud.console.address import console_url
 from denox_cloud.console.app import make_app
-from denox_cloud.running.settings import FROM_ENVIRONMENT
-from denox_shared.durations import DAY
-from denox_simulator.plants import make_plant
-from denox_simulator.unit import Unit
+from denox_cloud.rollout.registry import Status
 from tests.support.cloud import service
-from tests.support.console import (
-    add_models,
-    chromium,
-    console_home,
-    dosing_unit,
-    drawn,
-    routes_of,
-    send,
-    sign_in,
-    sign_in_at,
-    stranger,
+from tests.support.console import PASSWORD, chromium, drawn, routes_of, sign_in, sign_in_at, stranger
+from tests.support.rollout import NAME, stored, twin
+
+REPEATS = 3
+SPANS = ("1d", "7d", "20d", "365d")
+DECISIONS = (
+    "models/{}/decline",
+    "models/{}/approve",
+    "models/{}/roll-back",
+    "models/{}/pin",
+    "unpin",
+    "retrain",
 )
-from tests.support.timescale import timescale_server
-from tests.support.trained import trained
-
-SIZES = {"small": (1, 0), "large": (365, 100)}
-"""Days of one unit's history, and how many other units there are."""
-SPANS = ("8h", "1d", "7d", "20d", "30d", "365d")
+UNIT, API = f"/units/{NAME}", f"/api/units/{NAME}"
 
 
-def fill(db, days, others):
-    plant, now = make_plant("cement", 1, seed=5), time.time() // 60 * 60
-    unit, day = store.save_site(db, plant.site), Unit(plant).record()
-    decisions = [decision(value) for value in np.nan_to_num(day["nox"]).tolist()]
-    for age in range(days, 0, -1):
-        send(db, unit, now - age * DAY, day.values, decisions)
-    add_models(db, unit.name, trained())
-    for number in range(others):
-        send(db, dosing_unit(db, f"unit-{number}"), now, [[40, 500, 10]], [decision(40)])
+class Stopwatch:
+    def __init__(self, process):
+        self._process, self.laps = process, defaultdict(list)
+
+    def _read(self):
+        return np.array([time.perf_counter(), sum(self._process.cpu_times()[:2])])
+
+    @contextmanager
+    def __call__(self, name):
+        began = self._read()
+        yield
+        self.laps[name].append(self._read() - began)
 
 
-def milliseconds(repeats, work, *arguments):
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work(*arguments)
-        times.append(time.perf_counter() - began)
-    return round(1000 * median(times))
+def time_routes(home, timing):
+    routes = set(routes_of(make_app(home), NAME))
+    month = time.strftime("%Y-%m", time.gmtime(np.mean(store.stored_span(home.db, NAME))))
+    paths = {path: path for method, path in routes if method == "GET" and "permit-report" not in path}
+    paths |= {path: path for path in (f"{API}/trends?span={span}" for span in SPANS)}
+    paths |= {
+        path: f"{path}?month={month}" for path in (f"{API}/permit-report.{f}" for f in ("html", "xlsx"))
+    }
+    paths[f"{API}/schedule"] = f"/api/units/{BOILER.name}/schedule"
+    with stranger(console_url(home)) as client:
+        for repeat in range(REPEATS):
+            with timing("POST /sign-in"):
+                client.post("/sign-in", data={"name": "viewer", "password": PASSWORD})
+            sign_in(client, "engineer")
+            for name, path in sorted(paths.items()):
+                with timing(f"GET {name}"):
+                    client.get(path).raise_for_status()
+            number = stored(home.db, twin(10_000 + repeat), Status.WAITING)
+            for action in DECISIONS:
+                with timing(f"POST {API}/{action.format(2)}"):
+                    client.post(f"{API}/{action.format(number)}").raise_for_status()
+            with timing("POST /sign-out"):
+                client.post("/sign-out").raise_for_status()
+    untimed = {f"{method} {path}" for method, path in routes if method != "HEAD"} - timing.laps.keys()
+    assert not untimed, untimed
 
 
-def time_routes(home, url, repeats):
-    paths = [path for method, path in routes_of(make_app(home), "cement") if method == "GET"]
-    paths += [f"/api/units/cement/trends?span={span}" for span in SPANS]
-    with stranger(url) as client:
-        figures = {"POST /sign-in": milliseconds(repeats, sign_in, client, "viewer")}
-        return figures | {
-            path: milliseconds(repeats, lambda path: client.get(path).raise_for_status(), path)
-            for path in paths
-        }
-
-
-def time_pages(url, repeats):
+def time_pages(url, timing):
+    plain = ["/", f"{UNIT}/models", f"{UNIT}/models/2", f"{UNIT}/events", "/sign-in"]
     with chromium() as browser:
         page = browser.new_page()
         page.set_default_timeout(120_000)
-        sign_in_at(page, url, "viewer")
-
-        def visit(path):
-            page.goto(url + path)
-            if "span" in path:
-                drawn(page)
-
-        def choose_a_year():
-            page.get_by_role("button", name="1 year").click()
+        sign_in_at(page, url, "engineer")
+        with timing(f"Page {UNIT}?span=365d, once with nothing cached"):
+            page.goto(f"{url}{UNIT}?span=365d")
             drawn(page)
+        for _ in range(REPEATS):
+            for path in (UNIT, f"{UNIT}?span=365d"):
+                with timing(f"Page {path}"):
+                    page.goto(url + path)
+                    drawn(page)
+            with timing(f"Page /units/{BOILER.name}/models"):
+                page.goto(f"{url}/units/{BOILER.name}/models")
+                page.wait_for_selector("#fronts canvas")
+            for path in plain:
+                with timing(f"Page {path}"):
+                    page.goto(url + path)
 
-        figures = {"a year, with nothing cached": milliseconds(1, visit, "/units/cement?span=365d")}
-        for path in ("/", "/units/cement/models", "/units/cement/events"):
-            figures[path] = milliseconds(repeats, visit, path)
-        for path in ("/units/cement?span=365d", "/units/cement?span=8h"):
-            figures[path] = milliseconds(repeats, visit, path)
-        return figures | {"from 8 h to a year": milliseconds(1, choose_a_year)}
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", nargs="*", metavar="small|large", default=list(SIZES))
-    parser.add_argument("--timescale", action="store_true", help="use TimescaleDB instead of SQLite")
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-    for name in FROM_ENVIRONMENT.values():
-        os.environ.pop(name, None)
-    for size in options.sizes:
-        with ExitStack() as stack:
-            database = stack.enter_context(timescale_server()).new_database() if options.timescale else None
-            home = console_home(Path(stack.enter_context(TemporaryDirectory())), database=database)
-            fill(home.db, *SIZES[size])
-            stack.enter_context(service(home, "console"))
-            url = console_url(home)
-            figures = {
-                "routes_ms": time_routes(home, url, options.repeats),
-                "pages_ms": time_pages(url, options.repeats),
-            }
-            print(json.dumps({size: figures}, indent=1), flush=True)
+def measure(home, _size, _server):
+    with service(home, "console") as console:
+        timing = Stopwatch(psutil.Process(console.process.pid))
+        time_routes(home, timing)
+        time_pages(console_url(home), timing)
+    return {name: np.mean(laps, axis=0) for name, laps in timing.laps.items()}
 
 
 if __name__ == "__main__":
-    main()
+    compare(__doc__, measure)

@@ -75,7 +75,7 @@ def up(arguments: Namespace) -> Result:
     home = _prepared(arguments)
     with running(home) as children:
         stopping = stop_signal()
-        names = ", ".join(child.service.name for child in children)
+        names = ", ".join(child.name for child in children)
         print(
             f"{_summary(home)}\nThe cloud is up: {names}. Stop it with Ctrl-C.", file=sys.stderr, flush=True
         )
@@ -131,10 +131,10 @@ def broker(arguments: Namespace) -> Result:
     import asyncio
 
     from denox_cloud.running.broker import serve_broker
-    from denox_cloud.running.service import start_logging
+    from denox_cloud.running.service import start_logging, stop_signal
 
     start_logging("broker")
-    asyncio.run(serve_broker(home_of(arguments)))
+    asyncio.run(serve_broker(home_of(arguments), stop_signal()))
     return Result("Stopped.")
 
 

@@ -60,10 +60,11 @@ def schedule(arguments: Namespace) -> Result:
 def savings(arguments: Namespace) -> Result:
     """Judge an on and off trial by the stored cycles, and show its saving on the Fleet page."""
     from denox_cloud.console.findings import keep_saving
+    from denox_cloud.console.saving import measure_saving
     from denox_cloud.savings.trial_plan import load_plan
 
-    plan = load_plan(arguments.file)
-    saving = keep_saving(home_of(arguments).db, plan)
+    plan, db = load_plan(arguments.file), home_of(arguments).db
+    keep_saving(db, plan.site, saving := measure_saving(db, plan))
     lines = [f"The Fleet page shows a saving of {saving.share:.1%} for {plan.site}.", *saving.caveats]
     return Result("\n".join(lines), saving.model_dump())
 

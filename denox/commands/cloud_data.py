@@ -131,6 +131,7 @@ def restore(arguments: Namespace) -> Result:
 
 def moment(text: str | None, zone: tzinfo) -> float | None:
     from denox_shared.errors import BadInput
+    from denox_shared.messages import LAST_TIME
 
     if text is None:
         return None
@@ -138,4 +139,4 @@ def moment(text: str | None, zone: tzinfo) -> float | None:
         at = datetime.fromisoformat(text)
     except ValueError:
         raise BadInput(f"{text!r} is not a time; write one such as 2025-01-31 or 2025-01-31T08:00") from None
-    return max(0.0, (at if at.tzinfo else at.replace(tzinfo=zone)).timestamp())
+    return min(max(0.0, at.replace(tzinfo=at.tzinfo or zone).timestamp()), LAST_TIME)

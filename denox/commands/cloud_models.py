@@ -105,10 +105,9 @@ def show(arguments: Namespace) -> Result:
     from denox_edge.reports import stamp
 
     facts = overview(home_of(arguments).db, arguments.name)
-    gateway, latest = facts["gateway"], {each["model"]: each for each in reversed(facts["releases"])}
     rows = [("Model", "Source", "Learnt until", "Gain", "Status", "Last release")]
     for each in facts["models"]:
-        number, release = each["number"], latest.get(each["number"])
+        number, release = each["number"], each["release"]
         gains = [f"{r['gain']:.3g}" if r["identified"] else "?" for r in each["responses"]]
         current = "current" + ", pinned" * facts["pinned"]
         rows.append(
@@ -122,7 +121,7 @@ def show(arguments: Namespace) -> Result:
             )
         )
     lines = [as_text(rows) if facts["models"] else f"{arguments.name} has no model yet."]
-    if gateway:
+    if gateway := facts["gateway"]:
         active = facts["active"] or "of its own"
         lines.append(
             f"The gateway ran model {active} at {stamp(round(gateway['time']))} ({gateway['runtime']})."

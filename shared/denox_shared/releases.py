@@ -8,12 +8,12 @@ from typing import Annotated, Literal, Self
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from denox_shared.errors import BadInput, describe
+from denox_shared.documents import parse_document
+from denox_shared.errors import BadInput
 from denox_shared.messages import Text
 
-FORMAT = 1
 SUBJECT = "model"
 ORDER, REPORT, WANT, CHUNK = (f"{SUBJECT}/{name}" for name in ("order", "report", "want", "chunk"))
 CHUNK_BYTES = 100_000
@@ -56,10 +56,6 @@ class Consent(StrEnum):
 UNDER_WAY = (Stage.FETCHING, Stage.SHADOW, Stage.PROBATION)
 
 
-class _Header(BaseModel):
-    format: int
-
-
 class Versioned(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -67,12 +63,7 @@ class Versioned(BaseModel):
 
     @classmethod
     def read(cls, text: bytes) -> Self:
-        try:
-            if (version := _Header.model_validate_json(text).format) > FORMAT:
-                raise BadInput(f"it has format {version}, and this denox reads up to {FORMAT}; upgrade denox")
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            raise BadInput(describe(error)[:300]) from None
+        return parse_document(cls, text, "it is not JSON that states its format")
 
 
 class Order(Versioned):

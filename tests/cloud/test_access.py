@@ -41,7 +41,7 @@ def connect(cloud):
             )
             stack.enter_context(closing(connection)).start()
             connection.heard = heard
-            until(lambda: connection.wait_until_up(0.05) or (not up and "yet" not in connection.trouble))
+            until(lambda: connection.wait_until_up(0.05) or (not up and "yet" not in str(connection.trouble)))
             return connection
 
         yield start
@@ -112,7 +112,7 @@ def test_a_will_cannot_speak_for_another_site(cloud, connect):
 def test_a_wrong_login_is_refused_and_evicts_nobody(cloud, connect, login):
     boiler = connect(cloud.boiler, "denox/boiler/down/ack")
     wrong = connect(cloud.kiln.model_copy(update=login | {"client_id": boiler.client_id}), up=False)
-    assert "refused the connection" in wrong.trouble
+    until(lambda: "refused the connection" in wrong.trouble)
     connect(None).publish("denox/boiler/down/ack", b"still here")
     assert until(lambda: boiler.heard)
 

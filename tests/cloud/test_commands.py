@@ -18,10 +18,11 @@ from numpy.testing import assert_array_equal
 
 from denox.cli import main
 from denox_cloud import store
+from denox_cloud.retraining import runs
 from denox_cloud.running.home import make_home, open_home
 from denox_cloud.running.supervisor import running
 from denox_cloud.store.aside import put_aside
-from denox_cloud.store.dump import all_tables
+from denox_cloud.store.tables import metadata
 from denox_edge.uplink import Uplink, cloud_connection
 from denox_shared.errors import Failed
 from denox_shared.history import read_history
@@ -202,7 +203,9 @@ def test_history_goes_in_once_and_comes_out_as_csv_and_parquet(denox, tmp_path):
     raw = pd.read_parquet("raw.parquet")
     assert (raw["nox"].tolist(), raw["time"][0]) == ([41.5, 999], pd.Timestamp("2025-01-31T15:58Z"))
     denox("export 1号线 --what quality --out quality.csv")
-    assert pd.read_csv("quality.csv")["nox"].tolist() == ["good", "out of range", "good"]
+    quality = pd.read_csv("quality.csv")
+    assert quality["nox"].tolist() == ["good", "out of range", "good"]
+    assert (list(quality), quality["time"][0]) == (["time", "nox", "'=flow"], "2025-01-31T15:58:00Z")
 
 
 def test_exported_text_is_no_formula(denox, tmp_path):
@@ -213,7 +216,21 @@ def test_exported_text_is_no_formula(denox, tmp_path):
     for what in ("decisions", "events"):
         assert pd.read_csv(denox(f"export kiln --what {what} --out . --json")["out"])["reason"][0] == "'=1+1"
     denox("export kiln --what decisions --out d.parquet")
-    assert pd.read_parquet("d.parquet").iloc[0, 1:].tolist() == ["ready", "=1+1", -2.5, '{"a": "氨"}']
+    assert pd.read_parquet("d.parquet").iloc[0, 1:].tolist() == ["ready", "=1+1", -2.5, '{"a":"氨"}']
+
+
+def test_decisions_that_differ_in_shape_export_as_one_table(denox, database_url, monkeypatch):
+    monkeypatch.setattr("denox_cloud.store.export.DECISIONS_AT_ONCE", 2)
+    monkeypatch.setenv("DENOX_DATABASE", database_url)
+    db, site = make_home(Path("home")).db, make_site()
+    decisions = [{"reason": 7}, {"setpoints": {"a": 2}}, {"setpoints": {"a": 2.5, "b": 1}, "reason": "Up."}]
+    store.store_batches(
+        db, [(store.save_site(db, site).id, replace(batch_of(site, range(3)), decisions=decisions))]
+    )
+    for name, read in (("d.csv", pd.read_csv), ("d.parquet", pd.read_parquet)):
+        denox(f"export kiln --what decisions --end 9999-12-31T23:59-05:00 --out {name}")
+        table = read(name).fillna({"reason": "", "setpoints.a": 0, "setpoints.b": 0})
+        assert table.iloc[:, 1:].to_numpy().tolist() == [["7", 0, 0], ["", 2, 0], ["Up.", 2.5, 1]]
 
 
 def test_messages_set_aside_are_listed_and_cleared(denox, tmp_path):
@@ -229,7 +246,7 @@ def contents(db):
                 [cell.tobytes() if isinstance(cell, np.ndarray) else cell for cell in row]
                 for row in connection.execute(table.select().order_by(*table.primary_key))
             ]
-            for table in all_tables()
+            for table in metadata.sorted_tables
         }
 
 
@@ -242,6 +259,7 @@ def test_a_backup_restores_everything_into_either_database(denox, tmp_path, requ
     batch.values[3, 1] = np.nan
     store.store_batches(home.db, [(store.find_site(home.db, "kiln").id, batch)])
     put_aside(home.db, "kiln", b"\0rubbish", "it is damaged")
+    runs.request(home.db, "kiln", "login")
     denox("backup --out backup.zip")
     assert not stat.S_IMODE((tmp_path / "backup.zip").stat().st_mode) & 0o077
     if url:
@@ -254,6 +272,16 @@ def test_a_backup_restores_everything_into_either_database(denox, tmp_path, requ
     with broker_of(new), closing(cloud_connection(site, "test")) as gateway:
         gateway.start()
         assert gateway.wait_until_up(60)
+
+
+def test_a_backup_holds_the_files_in_the_home_that_its_settings_name(denox, tmp_path):
+    named = {"console.certificate": "console.crt", "console.key": "console.key", "alerts.token_file": "token"}
+    home = make_home(tmp_path / "home", **named, **{"alerts.url": "http://127.0.0.1:1"})
+    for name in named.values():
+        (home.folder / name).write_text(name)
+    denox("backup --out backup.zip")
+    denox("restore backup.zip --home new")
+    assert all((tmp_path / "new" / name).read_text() == name for name in named.values())
 
 
 def test_a_damaged_or_newer_backup_restores_nothing(denox, tmp_path):

@@ -8,7 +8,8 @@ from pathlib import Path
 import yaml
 
 from denox.cli import build_parser
-from denox_cloud.running.supervisor import SERVICES
+from denox_cloud.running.settings import Settings
+from denox_cloud.running.supervisor import copies_wanted
 from denox_edge.uplink import cloud_connection
 from tests.support.cloud import Process, enrolled, home_for, make_site
 from tests.support.mosquitto import program
@@ -18,7 +19,7 @@ COMPOSE = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]
 
 
 def test_compose_runs_every_service_that_up_does_with_commands_that_exist():
-    assert {service.name for service in SERVICES} <= set(COMPOSE)
+    assert set(copies_wanted(Settings())) <= set(COMPOSE)
     commands = [
         service["command"] for service in COMPOSE.values() if "build" in service and "command" in service
     ]

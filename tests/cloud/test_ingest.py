@@ -42,7 +42,7 @@ def test_a_batch_that_the_database_refuses_spares_the_others_in_its_commit(db):
 
 def test_a_nan_in_a_decision_costs_no_readings(db):
     refusals(db, "kiln", encode(replace(batch_of(KILN, [1]), decisions=[{"advice": float("nan")}])))
-    assert (store.count_cycles(db, "kiln"), store.latest_decision(db, "kiln")["advice"]) == (1, None)
+    assert (store.count_cycles(db, "kiln"), store.list_decisions(db, "kiln")[0]["advice"]) == (1, None)
 
 
 def test_what_cannot_be_kept_is_refused_so_that_the_gateway_keeps_it(db, monkeypatch):

@@ -20,7 +20,7 @@ from denox_simulator.plants import make_plant
 from denox_simulator.unit import Unit
 from tests.support.cloud import QUICK, broker_of, home_for, service, until, waiting
 from tests.support.gateway import Gateway
-from tests.support.relay import free_port
+from tests.support.ports import reserved_port
 from tests.support.timescale import Timescale
 from tests.support.trained import trained_file
 
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.services
 
 async def test_every_cycle_is_stored_once_and_none_is_late_whatever_is_killed(tmp_path):
     plant = make_plant(KIND, 7, seed=5)
-    table = with_opcua(plant.site_table, f"opc.tcp://127.0.0.1:{free_port()}")
+    table = with_opcua(plant.site_table, f"opc.tcp://127.0.0.1:{reserved_port()}")
     site = Site.model_validate(table)
     with ExitStack() as stack:
         database = stack.enter_context(Timescale())
@@ -66,7 +66,7 @@ async def test_every_cycle_is_stored_once_and_none_is_late_whatever_is_killed(tm
                 await play(15)
                 kill()
                 await play(15)
-                assert waiting(agent.state)
+                await asyncio.to_thread(until, lambda: waiting(agent.state))
                 await asyncio.to_thread(start)
                 await catch_up()
             assert len(served.writes) - written == served.cycles - since

@@ -9,7 +9,9 @@ from alembic.runtime.migration import MigrationContext
 from numpy.testing import assert_allclose, assert_array_equal
 
 from denox_cloud import store
-from denox_cloud.store.dump import all_tables
+from denox_cloud.running.home import free_port
+from denox_cloud.store.database import SCHEMA
+from denox_cloud.store.tables import metadata
 from denox_cloud.store.upkeep import edition, keep_up
 from denox_shared.durations import DAY, HOUR
 from denox_shared.errors import BadInput, Failed
@@ -18,7 +20,6 @@ from denox_shared.readings import Quality
 from denox_shared.site import Tag
 from denox_shared.table import History
 from tests.support.cloud import START, batch_of, make_site, values_of
-from tests.support.relay import free_port
 
 SITE = make_site()
 
@@ -31,7 +32,8 @@ def put(db, site, *batches):
 def test_the_migrations_build_the_tables_that_the_code_declares(db):
     with db.connect() as connection:
         context = MigrationContext.configure(connection, opts={"compare_type": False})
-        assert compare_metadata(context, all_tables()[0].metadata) == []
+        assert compare_metadata(context, metadata) == []
+        assert context.get_current_revision() == SCHEMA
 
 
 def test_a_newer_schema_is_refused(db, database_url):

@@ -100,8 +100,9 @@ def test_only_its_acknowledgement_deletes_a_batch_and_the_window_stays_small(
     home, site, state, answer, trouble
 ):
     fill_outbox(site, state, range(1500))
-    with broker_of(home), answering(home, answer) as heard, Uplink(site, state) as uplink:
-        until(lambda: len(heard) > parcels.WINDOW and trouble in (uplink.trouble or ""))
+    with broker_of(home), Uplink(site, state) as uplink:
+        with answering(home, answer) as heard:
+            until(lambda: len(heard) > parcels.WINDOW and trouble in (uplink.trouble or ""))
         assert waiting(state) == 1500
         assert len({batch.times[0] for batch in heard}) == parcels.WINDOW
         with ingesting(home):

@@ -8,9 +8,7 @@ from sqlalchemy import select, update
 from denox_cloud.console import throttle
 from denox_cloud.console.app import make_app
 from denox_cloud.console.users import Role, add_user, remove_user
-from denox_cloud.store.console_tables import sessions, users
-from denox_cloud.store.model_tables import models, releases, rollouts, runs
-from denox_cloud.store.tables import events
+from denox_cloud.store.tables import events, models, releases, rollouts, runs, sessions, users
 from tests.support.console import PASSWORD, routes_of, sign_in, stranger, unit_with_models
 
 OPEN = {("GET", "/sign-in"), ("POST", "/sign-in"), ("GET", "/health")}

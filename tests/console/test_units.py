@@ -115,7 +115,7 @@ def test_a_year_has_few_points_and_keeps_its_worst_reading(home, viewer):
     rows = np.tile(ROW, (365 * 24, 1))
     rows[5000, 0] = 280
     send(home.db, dosing_unit(home.db, "yearly", cycle="1h"), START, rows)
-    reading = lines_of(viewer, "yearly", span="365d")[1]["reading"]
+    reading = lines_of(viewer, "yearly", span="365d", end=START + 365 * DAY)[1]["reading"]
     assert 900 < len(reading["times"]) <= 1000
     assert max(reading["high"]) == 280
 
@@ -174,6 +174,6 @@ def test_each_decision_about_models_is_audited_under_the_users_name(home, engine
     }.items():
         assert engineer.post(f"/api/units/audited/{action}").is_success
         assert sentence in engineer.get("/api/units/audited/events").json()[-1]["reason"]
-    assert engineer.post("/api/units/audited/models/2/roll-back").status_code == 409
+    assert "not the current model" in engineer.post("/api/units/audited/models/2/roll-back").json()["detail"]
     facts = engineer.get("/api/units/audited/models").json()
     assert (facts["current"], facts["pinned"], facts["runs"][-1]["status"]) == (1, True, "queued")

@@ -112,7 +112,7 @@ def with_a_limit():
 )
 def test_a_bad_order_is_refused(gateway, payload, reason):
     gateway.hear(releases.ORDER, payload())
-    until(lambda: reason in (report := gateway.cloud["gateway"])["complaint"] + report["reason"], 30)
+    until(lambda: reason in (report := gateway.cloud["gateway"])["complaint"] + report["reason"])
     assert reason in gateway.notes[-1]
     assert goes_on(gateway)
 
@@ -129,6 +129,6 @@ def test_an_old_order_cannot_be_played_again_even_after_a_restart(gateway):
         gateway.reaches("active")
     gateway.start()
     gateway.hear(releases.ORDER, orders[0])
-    until(lambda: "replayed" in gateway.cloud["gateway"]["complaint"], 30)
+    until(lambda: "replayed" in gateway.cloud["gateway"]["complaint"])
     gateway.step(30)
     assert gateway.model.origin.rows == 2

@@ -122,7 +122,7 @@ def test_lost_messages_and_a_restart_in_shadow_only_delay_a_model(gateway, monke
     released(gateway.db, twin())
     gateway.reaches("shadow")
     gateway.start()
-    until(lambda: sum("shadow" in note for note in gateway.notes) == 2, 30)
+    until(lambda: sum("shadow" in note for note in gateway.notes) == 2)
     gateway.step_until_swap()
     assert gateway.model.origin.rows == 1
 
@@ -147,7 +147,7 @@ def test_a_restart_keeps_the_clouds_model_unless_it_is_damaged_or_replaced(gatew
             assert "cannot be used" in gateway.reaches("rolled back")["reason"]
     gateway.start(twin(77))
     assert gateway.model.origin.rows == 77
-    until(lambda: gateway.cloud["current"] == 4, 30)
+    until(lambda: gateway.cloud["current"] == 4)
 
 
 @each_database
@@ -207,7 +207,7 @@ def test_a_further_model_waits_and_cuts_no_probation_short(gateway):
     gateway.step(125)
     released(gateway.db, twin(3))
     gateway.reaches("sent")
-    until(lambda: "model 2 is on probation" in gateway.cloud["gateway"]["complaint"], 30)
+    until(lambda: "model 2 is on probation" in gateway.cloud["gateway"]["complaint"])
     o2 = next(each for each in gateway.model.learnt[1].inputs if each.tag == "o2")
     gateway.forced_readings["o2"] = o2.centre + 5 * o2.spread
     gateway.step_until_swap(100)

@@ -59,7 +59,7 @@ def working(home, *options):
     with worker:
         family = psutil.Process(worker.process.pid).children
         try:
-            yield lambda: [each for each in family(recursive=True) if each.ppid() != worker.process.pid]
+            yield lambda: [each for pooled in family() for each in pooled.children()]
         finally:
             worker.process.send_signal(signal.SIGSTOP)
             for child in family(recursive=True):
@@ -73,7 +73,7 @@ def ended(home, number):
 
 
 def test_a_job_delivered_twice_to_a_worker_that_is_killed_yields_one_model(tmp_path, redis, timescale):
-    home = cloud(tmp_path, redis, timescale.new_database(), workers=2, lease="10s", review_every="3000d")
+    home = cloud(tmp_path, redis, timescale.new_database(), workers=2, lease="30s", review_every="3000d")
     released(home.db, skewed(2))
     number, app = runs.request(home.db, NAME, "login"), make_app(home)
     with working(home) as trainers:

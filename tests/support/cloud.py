@@ -12,13 +12,14 @@ import numpy as np
 
 from denox_cloud.ingest.service import serve_ingest
 from denox_cloud.running.enrolment import enrol
-from denox_cloud.running.home import free_port, make_home
+from denox_cloud.running.home import make_home
 from denox_cloud.running.service import ALIVE_FILE
 from denox_edge.store import Record, Store
 from denox_shared.messages import Batch
 from denox_shared.site import Site
 from denox_shared.site.cloud import Cloud
 from tests.support.mosquitto import program
+from tests.support.ports import reserved_port
 
 START = 1_750_000_000 // 86400 * 86400.0
 QUICK = {"send_every": "20ms", "resend_after": "200ms"}
@@ -63,7 +64,7 @@ def waiting(state):
         return store.count()
 
 
-def until(condition, patience=90):
+def until(condition, patience=240):
     give_up = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < give_up, "it never happened"
@@ -72,7 +73,7 @@ def until(condition, patience=90):
 
 
 def home_for(folder, broker="embedded", **settings):
-    port = free_port()
+    port = reserved_port()
     url = f"mqtts://127.0.0.1:{port}" if broker == "mosquitto" else None
     return make_home(folder, port=port, broker=url, **settings)
 

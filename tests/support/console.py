@@ -16,7 +16,7 @@ from denox_cloud.console.address import console_url
 from denox_cloud.console.service import serve_console
 from denox_cloud.console.users import Role, add_user
 from denox_cloud.rollout import actions
-from denox_cloud.running.home import free_port, make_home
+from denox_cloud.running.home import make_home
 from denox_edge.control.controller import Controller
 from denox_edge.cycle import Cycle, Write
 from denox_edge.links.link import Outcome
@@ -32,6 +32,7 @@ from denox_simulator.rig import run
 from denox_simulator.unit import Unit
 from tests.support.cloud import broker_of, enrolled, ingesting, until
 from tests.support.mosquitto import program
+from tests.support.ports import reserved_port
 from tests.support.trained import trained
 
 PASSWORD = "correct horse battery"
@@ -43,7 +44,7 @@ QUIET = [
 
 def console_home(folder, **settings):
     """With an engineer and a viewer, each named after the role."""
-    home = make_home(folder, port=0, console={"port": free_port()}, **settings)
+    home = make_home(folder, port=0, console={"port": reserved_port()}, **settings)
     for role in Role:
         add_user(home.db, role.value, role, PASSWORD)
     return home

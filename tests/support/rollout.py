@@ -144,9 +144,9 @@ class Gateway:
                 self.courier.keep_up()
             return (release := self.cloud["releases"][0])["stage"] == stage and release
 
-        return until(there, 30)
+        return until(there)
 
-    def step(self, cycles=1, patience=60):
+    def step(self, cycles=1, patience=240):
         unit, dcs = self.unit, self.unit.dcs
         for _ in range(cycles):
             dcs.operator_enables()

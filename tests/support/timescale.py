@@ -19,7 +19,7 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
-from tests.support.relay import free_port
+from tests.support.ports import reserved_port
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 ROOT = Path(os.environ.get("DENOX_TIMESCALE_ROOT") or CACHE / "denox/timescale")
@@ -54,7 +54,7 @@ class Timescale(Databases):
         if not (ROOT / ".complete").exists() or os.geteuid():
             missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
             missing("TimescaleDB needs root, and the folder that .ci/timescale builds")
-        self._port, self._data = free_port(), f"/tmp/denox-{secrets.token_hex(6)}"
+        self._port, self._data = reserved_port(), f"/tmp/denox-{secrets.token_hex(6)}"
         self._folder = ROOT / self._data[1:]
         super().__init__(f"postgresql://postgres@127.0.0.1:{self._port}/postgres")
 

@@ -10,11 +10,10 @@ from denox_cloud import store
 from denox_cloud.alerts.settings import AlertSettings
 from denox_cloud.alerts.watch import troubles
 from denox_cloud.alerts.webhook import Unreachable, Webhook, message
-from denox_cloud.ingest.service import DATABASE_TROUBLE
 from denox_cloud.running.home import Home
 from denox_cloud.running.service import alive
-from denox_cloud.store.alert_tables import alerts
-from denox_cloud.store.database import cause_of, upsert
+from denox_cloud.store.database import DATABASE_TROUBLE, cause_of, upsert
+from denox_cloud.store.tables import alerts
 from denox_shared.errors import Failed
 
 log = logging.getLogger(__name__)

@@ -61,4 +61,4 @@ class Webhook:
                 if not answer.is_success:
                     raise Failed(f"the receiver answered {answer.status_code} {answer.reason_phrase}")
         except httpx.HTTPError as error:
-            raise Unreachable(f"the receiver cannot be reached: {error or type(error).__name__}") from None
+            raise Unreachable(f"the receiver cannot be reached: {error}") from None

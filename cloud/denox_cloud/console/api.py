@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
 from denox_cloud import store
@@ -11,7 +11,7 @@ from denox_cloud.console.downloads import MEDIA_TYPES, Form, permit_download
 from denox_cloud.console.findings import kept_schedule
 from denox_cloud.console.given import Db, SignedIn, Time, Unit
 from denox_cloud.console.models import Models, explanations_of, models_of
-from denox_cloud.console.status import Status, fleet_status, latest_readings, status_of
+from denox_cloud.console.status import Status, latest_readings, statuses
 from denox_cloud.console.trends import Trends, load_trends
 from denox_cloud.explain.explanation import Explanation
 from denox_cloud.retraining import runs
@@ -37,12 +37,12 @@ class Done(BaseModel):
 @router.get("")
 def fleet(db: Db) -> list[Status]:
     """Every unit's mode, link, limits, saving and alarms."""
-    return fleet_status(db)
+    return statuses(db, store.list_sites(db))
 
 
 @router.get("/{key}")
 def status(db: Db, unit: Unit) -> Status:
-    return status_of(db, unit)
+    return statuses(db, [unit])[0]
 
 
 @router.get("/{key}/readings")
@@ -131,7 +131,4 @@ def unpin(db: Db, unit: Unit, user: SignedIn) -> Done:
 @router.post("/{key}/models/{number}/roll-back")
 def roll_back(db: Db, unit: Unit, number: int, user: SignedIn) -> Done:
     """Leave that model, which must be the current one, for the one before it, and pin that."""
-    # Two people who answer the same alarm must not go two models back.
-    if actions.overview(db, unit.name)["current"] != number:
-        raise HTTPException(409, f"Model {number} is not the current model.")
-    return Done(detail=actions.roll_back(db, unit.name, user.name))
+    return Done(detail=actions.roll_back(db, unit.name, user.name, leaving=number))

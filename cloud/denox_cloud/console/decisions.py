@@ -47,7 +47,7 @@ def load_decisions(
     db: Engine, name: str, last: int, start: float | None = None, end: float | None = None
 ) -> list[Decision]:
     """Oldest first."""
-    return [_checked(each) for each in store.list_decisions(db, name, start, end, last)]
+    return [checked(each) for each in store.list_decisions(db, name, start, end, last)]
 
 
 def last_move(db: Engine, name: str) -> Decision | None:
@@ -61,7 +61,7 @@ def last_move(db: Engine, name: str) -> Decision | None:
     return None
 
 
-def _checked(stored: dict[str, Any]) -> Decision:
+def checked(stored: dict[str, Any]) -> Decision:
     try:
         return Decision.model_validate(stored)
     except ValidationError:

@@ -1,17 +1,13 @@
 """What is worked out on request and kept for the pages: a boiler's schedule, and a trial's saving."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Engine, select
 
-from denox_cloud.permit_reports import stored_record
-from denox_cloud.savings.trial import CONFIDENCE, analyse
-from denox_cloud.savings.trial_plan import Plan
-from denox_cloud.savings.trial_report import caveats
 from denox_cloud.store import StoredSite, add_event, find_site
-from denox_cloud.store.console_tables import findings
 from denox_cloud.store.database import upsert
+from denox_cloud.store.tables import findings
 from denox_shared.schedule import Schedule
 
 
@@ -34,28 +30,14 @@ def keep_schedule(db: Engine, schedule: Schedule) -> None:
 
 
 def kept_schedule(db: Engine, unit: StoredSite) -> Schedule | None:
-    return Schedule.model_validate(content) if (content := _kept(db, unit, "schedule")) else None
+    with db.connect() as connection:
+        content = connection.scalar(select(findings.c.content).filter_by(site_id=unit.id, kind="schedule"))
+    return Schedule.model_validate(content) if content else None
 
 
-def keep_saving(db: Engine, plan: Plan) -> Saving:
-    """Judge the trial by the stored cycles."""
-    record = stored_record(db, plan.site, *plan.span)
-    trial = analyse(plan, record)
-    saving = Saving(
-        share=trial.saving,
-        interval=trial.interval,
-        confidence=CONFIDENCE,
-        start=record.start,
-        end=record.end,
-        caveats=list(caveats(plan, record, trial)),
-    )
+def keep_saving(db: Engine, name: str, saving: Saving) -> None:
     sentence = f"An on and off trial measured a saving of {saving.share:.1%}."
-    _keep(db, find_site(db, plan.site), "saving", saving, sentence)
-    return saving
-
-
-def kept_saving(db: Engine, unit: StoredSite) -> Saving | None:
-    return Saving.model_validate(content) if (content := _kept(db, unit, "saving")) else None
+    _keep(db, find_site(db, name), "saving", saving, sentence)
 
 
 def _keep(db: Engine, unit: StoredSite, kind: str, finding: BaseModel, sentence: str) -> None:
@@ -64,8 +46,3 @@ def _keep(db: Engine, unit: StoredSite, kind: str, finding: BaseModel, sentence:
         insert = upsert(connection, findings).values(site_id=unit.id, kind=kind, **content)
         connection.execute(insert.on_conflict_do_update(index_elements=findings.primary_key, set_=content))
     add_event(db, unit.name, kind, "published", sentence)
-
-
-def _kept(db: Engine, unit: StoredSite, kind: str) -> Any:
-    with db.connect() as connection:
-        return connection.scalar(select(findings.c.content).filter_by(site_id=unit.id, kind=kind))

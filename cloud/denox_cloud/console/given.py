@@ -3,11 +3,10 @@
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query, Request
-from sqlalchemy import Engine, select
+from sqlalchemy import Engine
 
 from denox_cloud.console.sessions import Session
-from denox_cloud.store import StoredSite, find_site
-from denox_cloud.store.tables import sites
+from denox_cloud.store import StoredSite, site_with_key
 from denox_shared.messages import LAST_TIME
 
 
@@ -24,11 +23,9 @@ SignedIn = Annotated[Session, Depends(_session)]
 
 
 def _unit(db: Db, key: str) -> StoredSite:
-    with db.connect() as connection:
-        name = connection.scalar(select(sites.c.name).filter_by(key=key)) if key.isprintable() else None
-    if name is None:
+    if not (unit := site_with_key(db, key)):
         raise HTTPException(404, "There is no such unit.")
-    return find_site(db, name)
+    return unit
 
 
 Unit = Annotated[StoredSite, Depends(_unit)]

@@ -13,7 +13,7 @@ from starlette.middleware.base import RequestResponseEndpoint
 from denox_cloud.console.rendering import STYLE, refusal, wants_page
 from denox_cloud.console.sessions import find_session
 from denox_cloud.console.users import Role
-from denox_cloud.ingest.service import DATABASE_TROUBLE
+from denox_cloud.store.database import DATABASE_TROUBLE
 
 COOKIE, CSRF_HEADER = "denox_session", "X-CSRF-Token"
 OPEN_TO_ALL = {"/sign-in", "/health"}

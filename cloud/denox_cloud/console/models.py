@@ -28,7 +28,7 @@ class Models(BaseModel):
     reviewed_until: float | None = Field(description="How far history has been searched for drift.")
     drift: list[Sign]
     alarm: str | None
-    models: list[dict[str, Any]]
+    models: list[dict[str, Any]] = Field(description="Oldest first, each with its last `release`.")
     releases: list[dict[str, Any]] = Field(description="Newest first.")
     runs: list[dict[str, Any]] = Field(description="The newest training runs. `checks` is the verdict.")
 

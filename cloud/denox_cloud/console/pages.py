@@ -9,7 +9,7 @@ from denox_cloud.console.findings import kept_schedule
 from denox_cloud.console.given import Db, Time, Unit
 from denox_cloud.console.models import explanations_of, models_of
 from denox_cloud.console.rendering import page
-from denox_cloud.console.status import fleet_status, latest_readings, status_of
+from denox_cloud.console.status import latest_readings, statuses
 from denox_cloud.console.trends import main_tags
 from denox_cloud.explain.report import describe_forecast
 
@@ -21,7 +21,7 @@ MODEL_EVENTS = ("model", "retraining", "drift", "schedule")
 
 @router.get("/")
 def fleet(request: Request, db: Db) -> Response:
-    return page(request, "fleet", units=fleet_status(db))
+    return page(request, "fleet", units=statuses(db, store.list_sites(db)))
 
 
 @router.get("/units/{key}")
@@ -30,7 +30,7 @@ def unit_page(request: Request, db: Db, unit: Unit) -> Response:
         request,
         "unit",
         unit=unit,
-        status=status_of(db, unit),
+        status=statuses(db, [unit])[0],
         readings=latest_readings(db, unit),
         main_tags=main_tags(unit.site),
         months=stored_months(db, unit),

@@ -28,6 +28,8 @@ def serve_console(home: Home, stopping: threading.Event) -> None:
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=5,
+        # The default would close a page's connection just as it refreshes.
+        timeout_keep_alive=60,
     )
     try:
         config.load()

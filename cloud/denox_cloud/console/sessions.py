@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import Engine, select
 
 from denox_cloud.console.users import Role
-from denox_cloud.store.console_tables import sessions, users
+from denox_cloud.store.tables import sessions, users
 from denox_shared.durations import DAY, HOUR
 
 LIFE = {Role.ENGINEER: 12 * HOUR, Role.VIEWER: 30 * DAY}

@@ -2,17 +2,18 @@
 
 import math
 import time
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Engine, select
+from sqlalchemy import Engine, Row, select
 
 from denox_cloud import store
-from denox_cloud.console.decisions import Average, Decision, load_decisions
-from denox_cloud.console.findings import Saving, kept_saving
+from denox_cloud.console.decisions import Average, Decision, checked
+from denox_cloud.console.findings import Saving
 from denox_cloud.permit_reports.verdicts import basis_of
 from denox_cloud.store import StoredSite
-from denox_cloud.store.model_tables import rollouts
+from denox_cloud.store.tables import decisions, findings, rollouts, sites
 from denox_edge.control.decision import Mode
 from denox_shared.durations import DAY, HOUR, MINUTE, format_duration
 from denox_shared.readings import Quality
@@ -53,12 +54,26 @@ def period_of(limit: Limit) -> str:
     return f"{ {HOUR: 'hour', DAY: 'day'}.get(limit.average, format_duration(limit.average)) } so far"
 
 
-def status_of(db: Engine, unit: StoredSite) -> Status:
-    site, now = unit.site, time.time()
-    decision = next(iter(load_decisions(db, unit.name, 1)), None)
-    heard = unit.last_seen is not None and now - unit.last_seen <= patience(site)
+def statuses(db: Engine, units: Sequence[StoredSite]) -> list[Status]:
+    """One query serves any number of units."""
+    newest = select(decisions).filter_by(site_id=sites.c.id).order_by(decisions.c.time.desc()).limit(1)
+    parts = {
+        "time": newest.with_only_columns(decisions.c.time),
+        "decision": newest.with_only_columns(decisions.c.decision),
+        "alarm": select(rollouts.c.alarm).filter_by(site_id=sites.c.id),
+        "saving": select(findings.c.content).filter_by(site_id=sites.c.id, kind="saving"),
+    }
+    query = select(sites.c.id, *(part.label(name) for name, part in parts.items()))
     with db.connect() as connection:
-        about_model = connection.scalar(select(rollouts.c.alarm).filter_by(site_id=unit.id))
+        rows = connection.execute(query.where(sites.c.id.in_([unit.id for unit in units])))
+        by_id = {row.id: row for row in rows}
+    return [_status(unit, by_id[unit.id]) for unit in units]
+
+
+def _status(unit: StoredSite, row: Row[Any]) -> Status:
+    site, now = unit.site, time.time()
+    decision = checked(row.decision | {"time": row.time}) if row.decision else None
+    heard = unit.last_seen is not None and now - unit.last_seen <= patience(site)
     return Status(
         key=unit.key,
         name=unit.name,
@@ -69,13 +84,9 @@ def status_of(db: Engine, unit: StoredSite) -> Status:
         stale=not (heard and decision and abs(now - decision.time) <= patience(site)),
         decision=decision,
         limits=[_standing(site, limit, decision) for limit in site.limits],
-        saving=kept_saving(db, unit),
-        alarms=[*(decision.alarms.values() if decision else ()), *filter(None, [about_model])],
+        saving=row.saving,
+        alarms=[*(decision.alarms.values() if decision else ()), *filter(None, [row.alarm])],
     )
-
-
-def fleet_status(db: Engine) -> list[Status]:
-    return [status_of(db, unit) for unit in store.list_sites(db)]
 
 
 def latest_readings(db: Engine, unit: StoredSite) -> dict[str, float | None]:
@@ -87,13 +98,8 @@ def latest_readings(db: Engine, unit: StoredSite) -> dict[str, float | None]:
 
 
 def _standing(site: Site, limit: Limit, decision: Decision | None) -> Standing:
-    blank = Average(label=limit.label, max=limit.max)
-    told = (
-        (each for each in decision.averages if (each.label, each.max) == (limit.label, limit.max))
-        if decision
-        else ()
-    )
-    average = next(iter(told), blank)
+    told = {(each.label, each.max): each for each in (decision.averages if decision else ())}
+    average = told.get((limit.label, limit.max), Average(label=limit.label, max=limit.max))
     # Where the plan expects to end means nothing while the DCS has the loop.
     expected = average.expected if decision and decision.mode == Mode.IN_CONTROL else None
     return Standing(

@@ -12,8 +12,8 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from sqlalchemy import Engine, select
 
-from denox_cloud.store.console_tables import users
 from denox_cloud.store.database import upsert
+from denox_cloud.store.tables import users
 from denox_shared.errors import BadInput
 from denox_shared.site.section import nearest
 

@@ -31,6 +31,7 @@ from denox_simulator.scoring import score
 from denox_simulator.unit import Unit
 
 REPORT = "report.html"
+SERVICES = ("broker", "ingest", "worker", "rollout")
 PREDICTORS = ["ridge"]
 """The quickest that is good, since the demo trains twice."""
 
@@ -83,7 +84,7 @@ def _cloud(scratch: Path, log: Path) -> Iterator[Home]:
         handler = stack.enter_context(closing(logging.FileHandler(log, encoding="utf-8")))
         logging.root.addHandler(handler)
         stack.callback(logging.root.removeHandler, handler)
-        stack.enter_context(running(home, log_file=log))
+        stack.enter_context(running(home, SERVICES, log))
         yield home
 
 

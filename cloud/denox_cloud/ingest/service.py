@@ -6,17 +6,14 @@ import time
 from contextlib import closing
 from itertools import islice
 
-import psycopg
 from paho.mqtt.client import MQTTMessage
-from sqlalchemy.exc import DBAPIError
 
 from denox_cloud.ingest.intake import Message, take
 from denox_cloud.running.home import Home
 from denox_cloud.running.service import alive
-from denox_cloud.store.database import cause_of
+from denox_cloud.store.database import DATABASE_TROUBLE, cause_of
 from denox_cloud.store.upkeep import keep_up
 from denox_shared.durations import HOUR
-from denox_shared.errors import Failed
 from denox_shared.messages import ACK, BATCH, down_topic, key_in, up_topic
 
 log = logging.getLogger(__name__)
@@ -25,7 +22,6 @@ MOST_BYTES_WAITING = 64_000_000
 BYTES_PER_MESSAGE = 500
 """What holding one costs besides its payload."""
 MESSAGES_AT_ONCE = 500
-DATABASE_TROUBLE = (DBAPIError, psycopg.Error, Failed)
 
 
 class Inbox:

@@ -10,8 +10,8 @@ from denox_cloud.retraining.drift import find_drift, span_needed
 from denox_cloud.retraining.policy import Policy
 from denox_cloud.rollout.registry import Registry, Status, current_model, registry_of
 from denox_cloud.store import find_site, load_history
-from denox_cloud.store.model_tables import models
-from denox_cloud.store.model_tables import runs as run_table
+from denox_cloud.store.tables import models
+from denox_cloud.store.tables import runs as run_table
 from denox_shared.durations import DAY
 from denox_shared.errors import BadInput
 from denox_shared.releases import UNDER_WAY
@@ -69,10 +69,9 @@ def may_change_response(registry: Registry) -> bool:
 
 
 def _watch_gain(registry: Registry, known_at: float | None, now: float, policy: Policy) -> None:
-    old = known_at is not None and now - known_at > policy.gain_lasts
-    alarm = (
-        f"No history has confirmed the gain for {(now - (known_at or 0)) // DAY:.0f} days: run a step test."
-    )
-    if old != bool(before := registry.standing.alarm):
-        registry.audit("alarm" if old else "cleared", "old gain", alarm if old else before)
-    registry.set(alarm=alarm if old else None)
+    age, alarm = 0 if known_at is None else now - known_at, None
+    if age > policy.gain_lasts:
+        alarm = f"No history has confirmed the gain for {age // DAY:.0f} days: run a step test."
+    if bool(alarm) != bool(before := registry.standing.alarm):
+        registry.audit("alarm" if alarm else "cleared", "old gain", alarm or before)
+    registry.set(alarm=alarm)

@@ -10,8 +10,7 @@ from sqlalchemy import Connection, Engine, Row, select, update
 from denox_cloud.rollout.registry import Registry, registry_of
 from denox_cloud.store import find_site, stored_span
 from denox_cloud.store.database import upsert
-from denox_cloud.store.model_tables import runs
-from denox_cloud.store.tables import sites
+from denox_cloud.store.tables import runs, sites
 from denox_shared.durations import DAY
 from denox_shared.errors import BadInput
 

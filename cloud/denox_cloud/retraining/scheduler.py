@@ -9,8 +9,7 @@ from sqlalchemy import Engine, func, select
 from denox_cloud.retraining import runs
 from denox_cloud.retraining.tasks import REVIEW, TRAIN, make_app
 from denox_cloud.running.home import Home
-from denox_cloud.store.model_tables import rollouts
-from denox_cloud.store.tables import cycles, sites
+from denox_cloud.store.tables import cycles, rollouts, sites
 
 log = logging.getLogger(__name__)
 

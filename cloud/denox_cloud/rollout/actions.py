@@ -14,7 +14,8 @@ from denox_shared.releases import Consent, Stage
 def overview(db: Engine, name: str) -> dict[str, Any]:
     """As JSON. `current` is the model that the gateway should run, and `active` the one that it last ran."""
     with registry_of(db, name) as registry:
-        standing = registry.standing
+        standing, releases = registry.standing, [row._asdict() for row in registry.releases()]
+        last = {each["model"]: each for each in reversed(releases)}
         return {
             "site": name,
             "current": standing.model,
@@ -24,8 +25,8 @@ def overview(db: Engine, name: str) -> dict[str, Any]:
             "reviewed_until": standing.reviewed_until,
             "drift": standing.drift or [],
             "alarm": standing.alarm,
-            "models": [row._asdict() for row in registry.models()],
-            "releases": [row._asdict() for row in registry.releases()],
+            "models": [row._asdict() | {"release": last.get(row.number)} for row in registry.models()],
+            "releases": releases,
         }
 
 
@@ -83,10 +84,15 @@ def unpin(db: Engine, name: str, who: str) -> str:
         return _audited(registry, f"{standing.model} unpinned", f"{who} unpinned model {standing.model}.")
 
 
-def roll_back(db: Engine, name: str, who: str) -> str:
-    """Go back to the model before the current one, and pin it, or retraining would soon undo that."""
+def roll_back(db: Engine, name: str, who: str, leaving: int | None = None) -> str:
+    """Go back to the model before the current one, and pin it, or retraining would soon undo that.
+
+    `leaving` must be the current one, so that two people who answer one alarm do not go two models back.
+    """
     with registry_of(db, name) as registry:
         current, releases = registry.standing.model, registry.releases()
+        if leaving not in (None, current):
+            raise BadInput(f"model {leaving} is not the current model of {name}")
         unused = {row.model for row in releases if row.stage in (Stage.REFUSED, Stage.ROLLED_BACK)}
         # Only the first release of a model says what came before it, so two roll-backs go two steps back.
         before = {row.model: row.replaces for row in releases if row.model > (row.replaces or 0)}

@@ -13,9 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import Engine, LargeBinary, func, select, update
 
 from denox_cloud.rollout.registry import Registry, Status, registry_of
-from denox_cloud.store import find_site
-from denox_cloud.store.model_tables import models, releases
-from denox_cloud.store.tables import sites
+from denox_cloud.store import find_site, site_with_key
+from denox_cloud.store.tables import models, releases, sites
 from denox_shared import releases as wire
 from denox_shared.errors import BadInput
 from denox_shared.messages import LAST_TIME, down_topic
@@ -94,10 +93,9 @@ class Courier:
     def _reported(self, key: str, report: Report) -> None:
         if report.sequence > LAST_TIME:
             raise BadInput("its sequence is none that this cloud gave")
-        with self._db.connect() as connection:
-            if (name := connection.scalar(select(sites.c.name).filter_by(key=key))) is None:
-                raise BadInput("no such site is enrolled")
-        with registry_of(self._db, name) as registry:
+        if not (site := site_with_key(self._db, key)):
+            raise BadInput("no such site is enrolled")
+        with registry_of(self._db, site.name) as registry:
             owed = _take_report(registry, report)
             known = registry.number_of(report.active) is not None
         for _, order in self._orders(sites.c.key == key, releases.c.sequence == owed) if owed else ():
@@ -110,7 +108,7 @@ class Courier:
             and self._unusable.get(key) != report.active
         ):
             transfer = Transfer(report.active, report.size)
-            self._uploads[key] = _Upload(name, transfer, report, time.monotonic() + UPLOAD_PATIENCE)
+            self._uploads[key] = _Upload(site.name, transfer, report, time.monotonic() + UPLOAD_PATIENCE)
             self._ask(key)
 
     def _wanted(self, key: str, want: Want) -> None:

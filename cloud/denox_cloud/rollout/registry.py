@@ -10,8 +10,7 @@ from sqlalchemy import Connection, Engine, Row, func, select, update
 
 from denox_cloud.store import StoredSite, find_site
 from denox_cloud.store.database import upsert
-from denox_cloud.store.model_tables import models, releases, rollouts
-from denox_cloud.store.tables import events
+from denox_cloud.store.tables import events, models, releases, rollouts
 from denox_shared.errors import BadInput
 from denox_shared.model import Model, decode_model
 from denox_shared.releases import UNDER_WAY, Consent, Stage, digest_of

@@ -8,13 +8,12 @@ from queue import Empty, Full, Queue
 
 from paho.mqtt.client import MQTTMessage
 
-from denox_cloud.ingest.service import DATABASE_TROUBLE
 from denox_cloud.retraining.scheduler import keep_scheduling
 from denox_cloud.rollout.courier import Courier
 from denox_cloud.rollout.signing import signing_key
 from denox_cloud.running.home import Home
 from denox_cloud.running.service import alive
-from denox_cloud.store.database import cause_of
+from denox_cloud.store.database import DATABASE_TROUBLE, cause_of
 from denox_shared.messages import key_in, up_topic
 from denox_shared.releases import CHUNK_BYTES, SUBJECT
 

@@ -5,12 +5,11 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from alembic.runtime.migration import MigrationContext
-from sqlalchemy import Connection
-
 from denox_cloud.running.home import SETTINGS_FILE, Home, changing, make_home
 from denox_cloud.running.private import write_private
-from denox_cloud.store.dump import all_tables, dump_table, is_empty, load_table, snapshot
+from denox_cloud.store.database import SCHEMA
+from denox_cloud.store.dump import dump_table, is_empty, load_table, snapshot
+from denox_cloud.store.tables import metadata
 from denox_shared.errors import BadInput
 from denox_shared.files import replacing
 
@@ -27,11 +26,10 @@ def back_up(home: Home, path: Path) -> dict[str, int]:
             with changing(home.folder):
                 for file in _files_of(home):
                     archive.writestr(f"home/{file.relative_to(home.folder)}", file.read_bytes())
-                schema = _schema(connection)
-            for table in all_tables():
+            for table in metadata.sorted_tables:
                 with archive.open(f"tables/{table.name}.parquet", "w", force_zip64=True) as member:
                     rows[table.name] = dump_table(connection, table, member)
-            archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "schema": schema, "rows": rows}))
+            archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "schema": SCHEMA, "rows": rows}))
     return rows
 
 
@@ -44,16 +42,18 @@ def restore(path: Path, folder: Path, **changes: Any) -> dict[str, int]:
             manifest = json.loads(archive.read(MANIFEST))
             if manifest["format"] > FORMAT:
                 raise BadInput(f"{path} has format {manifest['format']}, which needs a newer denox")
+            if (schema := manifest["schema"]) != SCHEMA:
+                raise BadInput(f"{path} has schema {schema}; restore it with the denox that wrote it")
             if damaged := archive.testzip():
                 raise BadInput(f"{path} is damaged at {damaged}")
-            return _unpack(archive, manifest["schema"], folder, changes)
+            return _unpack(archive, folder, changes)
     except (FileNotFoundError, IsADirectoryError) as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except (zipfile.BadZipFile, KeyError, json.JSONDecodeError):
         raise BadInput(f"{path} is not a whole backup of a denox cloud") from None
 
 
-def _unpack(archive: zipfile.ZipFile, schema: str, folder: Path, changes: dict[str, Any]) -> dict[str, int]:
+def _unpack(archive: zipfile.ZipFile, folder: Path, changes: dict[str, Any]) -> dict[str, int]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         for name in archive.namelist():
@@ -63,11 +63,9 @@ def _unpack(archive: zipfile.ZipFile, schema: str, folder: Path, changes: dict[s
                 write_private(target, archive.read(name))
         home, rows = make_home(folder, **changes), {}
         with home.db.begin() as connection:
-            if schema != _schema(connection):
-                raise BadInput(f"the backup has schema {schema}; restore it with the denox that wrote it")
             if not is_empty(connection):
                 raise BadInput(f"the database {home.db.url} is not empty; give --database a new one")
-            for table in all_tables():
+            for table in metadata.sorted_tables:
                 with archive.open(f"tables/{table.name}.parquet") as member:
                     rows[table.name] = load_table(connection, table, member)
         home.db.dispose()
@@ -83,11 +81,13 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _files_of(home: Home) -> list[Path]:
+    """With those in the home that a setting names, such as a certificate or a token."""
+    settings = home.settings
+    named = [
+        value
+        for table in (settings, settings.console, settings.alerts or ())
+        for _, value in table
+        if isinstance(value, Path) and value.is_relative_to(home.folder) and ".." not in value.parts
+    ]
     found = {home.folder / SETTINGS_FILE, *_files_in(home.keys), *_files_in(home.broker_files)}
-    if home.ca.is_relative_to(home.folder):
-        found.add(home.ca)
-    return sorted(found)
-
-
-def _schema(connection: Connection) -> str | None:
-    return MigrationContext.configure(connection).get_current_revision()
+    return sorted(found.union(filter(Path.is_file, named)))

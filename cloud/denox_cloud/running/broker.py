@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import signal
+import threading
 from typing import Any
 
 from amqtt.adapters import ReaderAdapter, StreamReaderAdapter, StreamWriterAdapter, WriterAdapter
@@ -115,12 +115,10 @@ class GuardedBroker(Broker):  # type: ignore[misc]
             await super()._publish_retained_messages_for_subscription(subscription, session)
 
 
-async def serve_broker(home: Home) -> None:
-    """Until SIGTERM or SIGINT."""
+async def serve_broker(home: Home, stopping: threading.Event) -> None:
+    """Until `stopping` is set."""
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
-    broker, stopping = GuardedBroker(home), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    broker = GuardedBroker(home)
     try:
         await broker.start()
     except BrokerError as error:

@@ -7,15 +7,10 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    NoEncryption,
-    PrivateFormat,
-    load_pem_private_key,
-)
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from denox_cloud.running.private import write_private
+from denox_cloud.running.private import private_key, write_private
 from denox_shared.errors import BadInput
 
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "broker.crt", "broker.key"
@@ -43,12 +38,7 @@ def provide(keys: Path, broker: Path, hosts: set[str]) -> None:
 
 
 def _key_at(path: Path) -> ec.EllipticCurvePrivateKey:
-    if not path.exists():
-        new = ec.generate_private_key(ec.SECP256R1())
-        write_private(path, new.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-    key = load_pem_private_key(path.read_bytes(), None)
-    assert isinstance(key, ec.EllipticCurvePrivateKey)
-    return key
+    return private_key(path, ec.generate_private_key(ec.SECP256R1()))
 
 
 def _general_name(host: str) -> x509.GeneralName:

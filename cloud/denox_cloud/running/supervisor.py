@@ -9,9 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -27,47 +26,31 @@ LONGEST_SILENCE = 60.0
 FIRST_RETRY, LONGEST_RETRY = 0.5, 30.0
 
 
-@dataclass(frozen=True)
-class Service:
-    name: str
-    """It runs as `denox cloud NAME --home FOLDER`."""
-    copies: Callable[[Settings], int] = lambda settings: 1
-    reports: bool = False
-    """Whether it calls `service.alive`. The services after it wait for that."""
-
-
-SERVICES = [
-    Service("broker", lambda settings: 0 if settings.broker else 1, reports=True),
-    Service("ingest", lambda settings: settings.ingest_processes, reports=True),
-    Service("worker", lambda settings: min(settings.retraining.workers, 1), reports=True),
-    Service("rollout", reports=True),
-    Service("alerts", lambda settings: 1 if settings.alerts else 0, reports=True),
-    Service("console", reports=True),
-]
+def copies_wanted(settings: Settings) -> dict[str, int]:
+    """Of each service. It runs as `denox cloud NAME --home FOLDER`, and calls `alive` while it works."""
+    return {
+        "broker": 0 if settings.broker else 1,
+        "ingest": settings.ingest_processes,
+        "worker": min(settings.retraining.workers, 1),
+        "rollout": 1,
+        "alerts": 1 if settings.alerts else 0,
+        "console": 1,
+    }
 
 
 class Child:
     """One process of a service, and the thread that keeps it running."""
 
-    def __init__(self, home: Home, service: Service, copy: int, output: IO[bytes] | int) -> None:
-        self.service, self._output = service, output
-        self._command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "denox",
-            "cloud",
-            service.name,
-            "--home",
-            str(home.folder),
-        ]
+    def __init__(self, home: Home, name: str, copy: int, output: IO[bytes] | int) -> None:
+        self.name, self._output = name, output
+        self._command = [sys.executable, "-P", "-m", "denox", "cloud", name, "--home", str(home.folder)]
         if setpriv := shutil.which("setpriv"):
             # On Linux, this ends the child even when the supervisor is killed outright.
             self._command = [setpriv, "--pdeathsig", "TERM", *self._command]
-        self._alive = home.folder / f".alive-{service.name}-{copy}"
+        self._alive = home.folder / f".alive-{name}-{copy}"
         self.process: subprocess.Popen[bytes] | None = None
         self._stopping, self._ended = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._keep_running, name=service.name, daemon=True)
+        self._thread = threading.Thread(target=self._keep_running, name=name, daemon=True)
 
     def start(self) -> None:
         self._alive.unlink(missing_ok=True)
@@ -75,19 +58,18 @@ class Child:
 
     def wait_until_ready(self) -> None:
         give_up = time.monotonic() + START_PATIENCE
-        while self.service.reports and not self._alive.exists():
+        while not self._alive.exists():
             if self._ended.wait(0.05) or time.monotonic() > give_up:
-                raise Failed(f"the {self.service.name} service did not start; its log says why")
+                raise Failed(f"the {self.name} service did not start; its log says why")
 
     @property
     def healthy(self) -> bool:
-        if not self.service.reports:
-            return self.process is not None and self.process.poll() is None
         return time.time() - self._alive.stat().st_mtime < LONGEST_SILENCE
 
     def stop(self) -> None:
         self._stopping.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def _keep_running(self) -> None:
         delay = FIRST_RETRY
@@ -110,7 +92,7 @@ class Child:
                 delay = (
                     FIRST_RETRY if time.monotonic() - began > LONGEST_RETRY else min(2 * delay, LONGEST_RETRY)
                 )
-                log.warning("The %s service ended with status %s.", self.service.name, process.returncode)
+                log.warning("The %s service ended with status %s.", self.name, process.returncode)
                 self._stopping.wait(delay)
 
 
@@ -125,16 +107,19 @@ def running(home: Home, only: Collection[str] = (), log_file: Path | None = None
             raise BadInput(f"a cloud is running in {home.folder} already") from None
         home.db.dispose()  # Opening it migrates, and shows a wrong URL once instead of in every service.
         output = stack.enter_context(log_file.open("ab")) if log_file else 2
-        children = []
-        for service in SERVICES:
-            count = service.copies(home.settings) if not only or service.name in only else 0
-            copies = [Child(home, service, copy, output) for copy in range(count)]
-            for child in copies:
-                child.start()
-                stack.callback(child.stop)
-            for child in copies:
+        children = [
+            Child(home, name, copy, output)
+            for name, count in copies_wanted(home.settings).items()
+            for copy in range(count)
+            if not only or name in only
+        ]
+        for child in children:
+            stack.callback(child.stop)
+            child.start()
+            if child.name == "broker":
                 child.wait_until_ready()
-            children += copies
+        for child in children:
+            child.wait_until_ready()
         yield children
 
 

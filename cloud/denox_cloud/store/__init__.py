@@ -6,9 +6,9 @@ A span includes its start and not its end, and None leaves that side open.
 
 from denox_cloud.store.database import open_store
 from denox_cloud.store.history import in_control, load_checked, load_history, stored_span
-from denox_cloud.store.journal import add_event, count_cycles, latest_decision, list_decisions, list_events
+from denox_cloud.store.journal import add_event, count_cycles, list_decisions, list_events
 from denox_cloud.store.rollups import Trend, load_trend
-from denox_cloud.store.sites import StoredSite, find_site, list_sites, save_site
+from denox_cloud.store.sites import StoredSite, find_site, list_sites, save_site, site_with_key
 from denox_cloud.store.writing import import_history, store_batches
 
 __all__ = [
@@ -19,7 +19,6 @@ __all__ = [
     "find_site",
     "import_history",
     "in_control",
-    "latest_decision",
     "list_decisions",
     "list_events",
     "list_sites",
@@ -28,6 +27,7 @@ __all__ = [
     "load_trend",
     "open_store",
     "save_site",
+    "site_with_key",
     "store_batches",
     "stored_span",
 ]

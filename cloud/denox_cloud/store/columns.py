@@ -8,7 +8,20 @@ import numpy as np
 from psycopg.adapt import Dumper
 from psycopg.postgres import types
 from psycopg.pq import Format
-from sqlalchemy import ColumnElement, DateTime, Dialect, Double, LargeBinary, TypeDecorator, type_coerce
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    ColumnElement,
+    DateTime,
+    Dialect,
+    Double,
+    Integer,
+    LargeBinary,
+    Text,
+    TypeDecorator,
+    type_coerce,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -88,6 +101,18 @@ class RowDumper(Dumper):
         items = np.empty(len(row), _ARRAY_ITEM)
         items["size"], items["value"] = 8, row
         return _ARRAY_HEADER.pack(1, 0, types["float8"].oid, len(row), 1) + items.tobytes()
+
+
+COPIED_AS: dict[type, str] = {
+    Integer: "int4",
+    BigInteger: "int8",
+    Boolean: "bool",
+    Text: "text",
+    JSON: "text",  # its binary form is its text
+    LargeBinary: "bytea",
+    Moment: "timestamptz",
+    Numbers: "float8[]",
+}
 
 
 @compiles(Numbers, "postgresql")

@@ -1,23 +1,22 @@
 """Opening the database and bringing its schema up to date."""
 
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from pydantic_core import to_json
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+import psycopg
+from pydantic_core import from_json, to_json
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from denox_cloud.store.columns import RowDumper
+from denox_cloud.store.columns import COPIED_AS, RowDumper
 from denox_shared.errors import BadInput, Failed
 
+SCHEMA = "0001"
+"""The newest revision in migrations/versions."""
 SQLITE_PATIENCE = 60
-MIGRATION_LOCK = int.from_bytes(b"denox")
+DATABASE_TROUBLE = (DBAPIError, psycopg.Error, Failed)
 _DRIVERS = dict.fromkeys(["postgres", "postgresql", "postgresql+psycopg"], "postgresql+psycopg") | {
     "sqlite": "sqlite"
 }
@@ -31,8 +30,8 @@ def parse_url(text: str) -> URL:
         raise BadInput('write the database as "postgresql://user@host/name" or "sqlite:///path"') from None
 
 
-def connect(url: str) -> Engine:
-    """An engine that leaves the schema as it is."""
+def open_store(url: str) -> Engine:
+    """Connect, and migrate if need be. Any number of processes may do so at once."""
     parsed = parse_url(url)
     if parsed.drivername == "sqlite":
         options: dict[str, Any] = {"timeout": SQLITE_PATIENCE}
@@ -44,17 +43,15 @@ def connect(url: str) -> Engine:
         pool_pre_ping=True,
         hide_parameters=True,
         json_serializer=json_text,
+        json_deserializer=from_json,
     )
     event.listen(db, "connect", _prepare_sqlite if parsed.drivername == "sqlite" else _prepare_postgresql)
-    return db
-
-
-def open_store(url: str) -> Engine:
-    """Connect, and migrate if need be. Any number of processes may do so at once."""
-    db = connect(url)
     try:
         with db.begin() as connection:
-            _migrate(connection)
+            if (schema := _schema_of(connection)) != SCHEMA:
+                from denox_cloud.store.migrations import migrate
+
+                migrate(connection, schema)
     except DBAPIError as error:
         db.dispose()
         raise Failed(f"the database {db.url} cannot be opened: {cause_of(error)}") from None
@@ -75,20 +72,19 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
     return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
 
 
-def _migrate(connection: Connection) -> None:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    scripts = ScriptDirectory.from_config(config)
-    current = MigrationContext.configure(connection).get_current_revision()
-    if current == scripts.get_current_head():
-        return
-    if current and current not in {script.revision for script in scripts.walk_revisions()}:
-        raise BadInput(f"the database has schema {current}, which needs a newer denox than this")
-    is_sqlite = connection.dialect.name == "sqlite"
-    connection.exec_driver_sql(
-        "BEGIN IMMEDIATE" if is_sqlite else f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
-    )
-    command.upgrade(config, "head")
+def copy_rows(connection: Connection, name: str, like: Table, rows: Iterable[Sequence[Any]]) -> None:
+    """PostgreSQL's quickest way into the table `name`. Times are datetimes here, and JSON is text."""
+    statement = f"COPY {name} ({', '.join(like.c.keys())}) FROM STDIN (FORMAT BINARY)"
+    with connection.connection.cursor().copy(statement) as copy:
+        copy.set_types([COPIED_AS[type(column.type)] for column in like.c])
+        for row in rows:
+            copy.write_row(row)
+
+
+def _schema_of(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:

@@ -1,29 +1,18 @@
-"""Every table to Parquet and back, in a form that SQLite and TimescaleDB share."""
+"""Every table to Parquet and back, in a form that SQLite and TimescaleDB share. JSON stays text."""
 
-import json
-import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from sqlalchemy import JSON, Column, Connection, Engine, Table, func, select
+from sqlalchemy import JSON, Column, Connection, Dialect, Engine, Table, Text, cast, func, select
 
-from denox_cloud import store
 from denox_cloud.store.columns import Moment, Numbers
+from denox_cloud.store.database import copy_rows
 from denox_cloud.store.tables import metadata
 
 _ARROW = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_(), bytes: pa.binary()}
-
-
-def all_tables() -> list[Table]:
-    """Those of every module here whose name ends in "tables", each after the ones it refers to."""
-    for module in pkgutil.iter_modules(store.__path__):
-        if module.name.endswith("tables"):
-            import_module(f"{store.__name__}.{module.name}")
-    return metadata.sorted_tables
 
 
 @contextmanager
@@ -40,39 +29,35 @@ def snapshot(db: Engine) -> Iterator[Connection]:
 def dump_table(connection: Connection, table: Table, file: IO[bytes]) -> int:
     """Returns the number of rows."""
     schema = pa.schema({column.name: _arrow_type(column) for column in table.c})
+    query = select(*(cast(column, Text) if isinstance(column.type, JSON) else column for column in table.c))
+    query = query.order_by(*table.primary_key).execution_options(yield_per=_rows_at_once(table))
     count = 0
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        query = select(table).order_by(*table.primary_key).execution_options(yield_per=_rows_at_once(table))
         for rows in connection.execute(query).partitions():
-            columns = [
-                [None if cell is None else json.dumps(cell) for cell in cells]
-                if isinstance(column.type, JSON)
-                else cells
-                for column, cells in zip(table.c, zip(*rows, strict=True), strict=True)
-            ]
-            writer.write_table(pa.table(columns, schema=schema))
+            writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=schema))
             count += len(rows)
     return count
 
 
 def load_table(connection: Connection, table: Table, file: IO[bytes]) -> int:
-    count = 0
-    for part in pq.ParquetFile(file).iter_batches(_rows_at_once(table)):
-        columns = [_cells(column, part[column.name]) for column in table.c]
-        connection.execute(
-            table.insert(),
-            [dict(zip(table.c.keys(), row, strict=True)) for row in zip(*columns, strict=True)],
-        )
-        count += len(part)
-    if connection.dialect.name == "postgresql" and (serial := table.autoincrement_column) is not None:
+    """Returns the number of rows."""
+    parquet, names, dialect = pq.ParquetFile(file), table.c.keys(), connection.dialect
+    for part in parquet.iter_batches(_rows_at_once(table)):
+        rows = list(zip(*(_cells(dialect, column, part[column.name]) for column in table.c), strict=True))
+        if dialect.name == "sqlite":
+            places = ", ".join("?" * len(names))
+            connection.exec_driver_sql(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({places})", rows)
+        else:
+            copy_rows(connection, table.name, table, rows)
+    if dialect.name == "postgresql" and (serial := table.autoincrement_column) is not None:
         sequence = func.pg_get_serial_sequence(table.name, serial.name)
         connection.execute(select(func.setval(sequence, func.max(serial))))
-    return count
+    return parquet.metadata.num_rows
 
 
 def is_empty(connection: Connection) -> bool:
     return not any(
-        connection.execute(select(1).select_from(table).limit(1)).first() for table in all_tables()
+        connection.execute(select(1).select_from(table).limit(1)).first() for table in metadata.sorted_tables
     )
 
 
@@ -88,9 +73,9 @@ def _arrow_type(column: Column[Any]) -> pa.DataType:
     return _ARROW[{Moment: float, JSON: str}.get(type(column.type)) or column.type.python_type]
 
 
-def _cells(column: Column[Any], array: pa.Array) -> list[Any]:
-    if isinstance(column.type, Numbers):
-        return list(array.to_numpy(zero_copy_only=False))
-    if isinstance(column.type, JSON):
-        return [None if cell is None else json.loads(cell) for cell in array.to_pylist()]
-    return array.to_pylist()
+def _cells(dialect: Dialect, column: Column[Any], array: pa.Array) -> list[Any]:
+    """As the driver takes them."""
+    is_numbers = isinstance(column.type, Numbers)
+    cells = list(array.to_numpy(zero_copy_only=False)) if is_numbers else array.to_pylist()
+    bind = isinstance(column.type, Moment | Numbers) and column.type.dialect_impl(dialect).bind_processor(dialect)
+    return list(map(bind, cells)) if bind else cells

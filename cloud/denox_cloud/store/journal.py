@@ -30,10 +30,6 @@ def list_decisions(
     return [row.decision | {"time": row.time} for row in reversed(rows)]
 
 
-def latest_decision(db: Engine, name: str) -> dict[str, Any] | None:
-    return next(iter(list_decisions(db, name, last=1)), None)
-
-
 def list_events(
     db: Engine,
     name: str | None = None,

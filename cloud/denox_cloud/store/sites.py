@@ -47,6 +47,12 @@ def find_site(db: Engine, name: str) -> StoredSite:
     raise BadInput(f"the cloud has no site {name!r}{nearest(name, names)}")
 
 
+def site_with_key(db: Engine, key: str) -> StoredSite | None:
+    with db.connect() as connection:
+        row = connection.execute(select(sites).filter_by(key=key)).first() if key.isprintable() else None
+    return _stored(row) if row else None
+
+
 def list_sites(db: Engine) -> list[StoredSite]:
     with db.connect() as connection:
         return [_stored(row) for row in connection.execute(select(sites).order_by(sites.c.name))]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Engine, Table, column, select, table, update
 
-from denox_cloud.store.database import json_text, upsert
+from denox_cloud.store.database import copy_rows, json_text, upsert
 from denox_cloud.store.history import READINGS_AT_ONCE, Block
 from denox_cloud.store.rollups import add_to_rollups
 from denox_cloud.store.sites import save_site
@@ -20,12 +20,6 @@ from denox_shared.messages import LAST_TIME, Batch
 from denox_shared.readings import check_history
 from denox_shared.site import Site
 from denox_shared.table import History
-
-_COPIED_AS = {
-    cycles: ["int4", "timestamptz", "int4", "float8[]", "bytea"],
-    # JSON's binary form is its text.
-    decisions: ["int4", "timestamptz", "text", "text"],
-}
 
 
 def store_batches(db: Engine, batches: Sequence[tuple[int, Batch]], *, seen: bool = True) -> int:
@@ -110,11 +104,11 @@ def _staged(connection: Connection, target: Table, rows: list[tuple[Any, ...]]) 
     connection.exec_driver_sql(
         f"CREATE TEMP TABLE IF NOT EXISTS {name} (LIKE {target}) ON COMMIT DELETE ROWS"
     )
-    with connection.connection.cursor().copy(f"COPY {name} FROM STDIN (FORMAT BINARY)") as copy:
-        copy.set_types(_COPIED_AS[target])
-        for site_id, at, *rest in rows:
-            cells = (json_text(cell) if isinstance(cell, dict) else cell for cell in rest)
-            copy.write_row((site_id, datetime.fromtimestamp(at, UTC), *cells))
+    copied = (
+        (site_id, datetime.fromtimestamp(at, UTC), *rest, json_text(last) if target is decisions else last)
+        for site_id, at, *rest, last in rows
+    )
+    copy_rows(connection, name, target, copied)
     return select(table(name, *map(column, target.c.keys())))
 
 
