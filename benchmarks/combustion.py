@@ -21,8 +21,9 @@ from denox_edge.control.combustion import BiasController
 from denox_shared.arrays import Floats
 from denox_shared.schedule import Goal, Schedule
 from denox_simulator.boiler import Boiler
-from denox_simulator.furnace import BIASES, share_of_front
+from denox_simulator.furnace import BIASES
 from denox_simulator.rig import run
+from denox_simulator.true_front import share_of_front, true_front
 
 LOADS = np.linspace(170, 295, 9).tolist()
 LOOP_DAYS = 3
@@ -108,7 +109,7 @@ def main() -> None:
             for number, days in enumerate((arguments.days, LOOP_DAYS, arguments.trial_days))
         )
         site, history = boiler.site, boiler.record()
-        fronts = [boiler.furnace.true_front(site, load, 30) for load in LOADS]
+        fronts = [true_front(boiler.furnace, site, load, 30) for load in LOADS]
         crewed.record()
         for stage, rows in stages.items():
             began = time.process_time()

@@ -3,7 +3,7 @@
 Every 168 rows the workers' own `retrain` runs on the past, and its gate says whether the model changes.
 Each row is estimated by the model in force before that row was seen.
 
-    python benchmarks/gas_turbine.py DATA/gas-turbine
+    python -m benchmarks.gas_turbine DATA/gas-turbine
 """
 
 import argparse

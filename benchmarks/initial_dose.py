@@ -2,14 +2,14 @@
 
 Each run is a fresh simulated history of one plant, split by time. All models see the inputs that denox gives
 its own initial-dose model, and have the settings of the paper's table 4. Each p is of its RMSE against
-XGBoost's. CatBoost is not a dependency of denox: `pip install catboost` adds it to the table.
+XGBoost's.
 """
 
 from argparse import ArgumentParser
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from catboost import CatBoostRegressor
 from scipy.stats import ttest_rel
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.kernel_ridge import KernelRidge
@@ -32,7 +32,7 @@ MOST_EXAMPLES = 2000
 
 
 def rivals(seed: int) -> dict[str, Any]:
-    models = {
+    return {
         "xgboost": XGBRegressor(
             n_estimators=351,
             max_depth=7,
@@ -50,15 +50,16 @@ def rivals(seed: int) -> dict[str, Any]:
         "ann": MLPRegressor(
             hidden_layer_sizes=(100, 50), max_iter=1000, early_stopping=True, random_state=seed
         ),
+        "catboost": CatBoostRegressor(
+            1000,
+            learning_rate=0.1,
+            depth=8,
+            l2_leaf_reg=1,
+            random_seed=seed,
+            verbose=0,
+            allow_writing_files=False,
+        ),
     }
-    with suppress(ImportError):
-        from catboost import CatBoostRegressor
-
-        settings = {"iterations": 1000, "learning_rate": 0.1, "depth": 8, "l2_leaf_reg": 1}
-        models["catboost"] = CatBoostRegressor(
-            **settings, random_seed=seed, verbose=0, allow_writing_files=False
-        )
-    return models
 
 
 def one_run(kind: str, days: int, seed: int) -> dict[str, Scores]:

@@ -3,7 +3,7 @@
 The truth is the difference between running each side throughout, in the same weather. Two PID tunings stand
 in for on and off, so that many trials are cheap. --controller runs one trial of denox against the DCS.
 
-python benchmarks/trial.py [--kinds glass coal] [--seeds 10] [--plans 20] [--period 1d] [--controller]
+python -m benchmarks.trial [--kinds glass coal] [--seeds 10] [--plans 20] [--period 1d] [--controller]
 """
 
 import argparse

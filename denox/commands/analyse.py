@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from denox.commands import Commands, Result, add_command
+from denox.commands.cloud_data import moment
 from denox.commands.columns import in_columns
 
 
@@ -91,7 +92,7 @@ def explain(arguments: Namespace) -> Result:
     from denox_shared.site import load_site
 
     site, horizon = load_site(arguments.site).without_biases(), parse_duration(arguments.horizon)
-    at = explanation.parse_time(site, arguments.at) if arguments.at else None
+    at = moment(arguments.at, site.zone)
     model = load_model(arguments.model, site)
     path = output_path(arguments.out, "explanation.html", arguments.site, arguments.model, *arguments.history)
     signs = dict.fromkeys(arguments.raises, 1) | dict.fromkeys(arguments.lowers, -1)

@@ -4,6 +4,7 @@ import math
 from argparse import Namespace
 
 from denox.commands import Commands, Result, add_command
+from denox.commands.columns import in_columns
 from denox.commands.learn import add_effort_options
 
 COLUMNS = {
@@ -52,12 +53,11 @@ def compare(arguments: Namespace) -> Result:
         lines.append(
             f"{tag} {job}: trained on {found.training_rows:,} rows, scored on {len(board.rows):,} later"
         )
-        lines.append(f"{'':18}" + "".join(f"{title:>11}" for title, _ in COLUMNS.values()))
-        for name, row in figures.items():
-            lines.append(
-                f"{name:18}" + "".join(f"{row[key]:>11{form}}" for key, (_, form) in COLUMNS.items())
-            )
-        lines.append("")
+        rows = [
+            [name, *(format(row[key], form) for key, (_, form) in COLUMNS.items())]
+            for name, row in figures.items()
+        ]
+        lines.append(in_columns([["Predictor", *(title for title, _ in COLUMNS.values())], *rows]))
         targets[tag] = {
             name: {key: figure if math.isfinite(figure) else None for key, figure in row.items()}
             | {"settings": dict(board.entries[name].settings)}

@@ -1,6 +1,5 @@
 """`denox fleet` and `denox accuracy`."""
 
-import csv
 import math
 from argparse import Namespace
 from dataclasses import asdict
@@ -88,26 +87,18 @@ def predict(arguments: Namespace) -> Result:
     """Estimate every target of a fleet model for each row of a table, with a 90 % band."""
     from denox_cloud.fleet.model import load_fleet_model
     from denox_cloud.fleet.tables import read_spots
-    from denox_shared.files import output_path, replacing
+    from denox_shared.files import output_path
     from denox_shared.site import load_site
-    from denox_shared.spreadsheet import as_text
 
     site = load_site(arguments.site)
     model = load_fleet_model(arguments.model, site)
     path = output_path(arguments.out, "estimates.csv", arguments.site, arguments.model, *arguments.tables)
     spots = read_spots(arguments.tables, site, [each.tag for each in model.inputs], list(model.categories))
     found = model.estimate(spots)
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(["source", "row", "tag", "estimate", "low", "high", "note"])
-        for row, (source, number) in enumerate(zip(spots.sources, spots.row_numbers, strict=True)):
-            for tag, values in found.values.items():
-                figures = ["" if math.isnan(value) else f"{value:.6g}" for value in values[row]]
-                table.writerow([as_text(source), number, as_text(tag), *figures, as_text(found.notes[row])])
+    found.write(spots, path)
     rows, noted = len(found.notes), sum(map(bool, found.notes))
-    text = f"Wrote {rows:,} rows' estimates to {path}." + f" For {noted:,}, see the note column." * bool(
-        noted
-    )
+    hint = f" For {noted:,}, see the note column." if noted else ""
+    text = f"Wrote {rows:,} rows' estimates to {path}.{hint}"
     return Result(text, {"rows": rows, "noted": noted, "out": str(path)})
 
 

@@ -107,7 +107,10 @@ def predict(arguments: Namespace) -> Result:
     learning.write_forecasts(found, checked.raw, path)
     count = sum(len(each.rows) for each in found.values())
     lines = [f"Wrote {count:,} {'forecasts' if horizon else 'estimates'} to {path}."]
-    for tag in model.targets:
+    for tag, target in model.targets.items():
+        if not horizon and not target.soft_sensor:
+            lines.append(f"{tag}: the model has no soft sensor of it.")
+            continue
         rows = found[tag].rows.tolist() if tag in found else []
         if len(rows) < len(checked.raw):
             lines.append(

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from denox.commands import Commands, Result, add_command
+from denox.commands.columns import in_columns
 
 
 def register(commands: Commands) -> None:
@@ -17,7 +18,8 @@ def register(commands: Commands) -> None:
 
 def replay(arguments: Namespace) -> Result:
     """Estimate what denox would have saved, in closed loop on the recorded disturbances."""
-    from denox_cloud.reports.comparison import as_text, score_rows
+    from denox_cloud.reports.amounts import check_price
+    from denox_cloud.reports.comparison import score_rows
     from denox_cloud.savings import report
     from denox_cloud.savings.study import study
     from denox_shared.files import output_path
@@ -27,7 +29,7 @@ def replay(arguments: Namespace) -> Result:
 
     site, price = load_site(arguments.site), arguments.price
     model = load_model(arguments.model, site)
-    report.check_price(site, price)
+    check_price(site, price)
     name = f"{arguments.model.stem}-savings.html"
     path = output_path(
         arguments.out or arguments.model.parent, name, arguments.site, arguments.model, *arguments.history
@@ -35,7 +37,7 @@ def replay(arguments: Namespace) -> Result:
     found = study(site, read_history(arguments.history, site), model, progress=True)
     report.savings_report(site, found, price).write(path)
     lines = [
-        as_text(score_rows(site, found.scores)),
+        in_columns(score_rows(site, found.scores)),
         *report.summary(site, found, price),
         *report.caveats(found),
     ]

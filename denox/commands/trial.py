@@ -38,7 +38,7 @@ def register(commands: Commands) -> None:
 def plan(arguments: Namespace) -> Result:
     """Draw the schedule, and write the sheet that operators switch by."""
     from denox_cloud.savings.trial_plan import make_plan
-    from denox_cloud.savings.trial_report import plan_page
+    from denox_cloud.savings.trial_sheet import plan_page
     from denox_shared.durations import parse_duration
     from denox_shared.errors import BadInput
     from denox_shared.files import output_path, replacing
@@ -65,8 +65,8 @@ def plan(arguments: Namespace) -> Result:
 
 def report(arguments: Namespace) -> Result:
     """Report a trial's saving at equal load, its confidence interval, and compliance on both sides."""
+    from denox_cloud.reports.amounts import check_price
     from denox_cloud.savings import trial_report
-    from denox_cloud.savings.report import check_price
     from denox_cloud.savings.trial import analyse
     from denox_cloud.savings.trial_plan import load_plan
     from denox_shared.files import output_path

@@ -84,4 +84,7 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
     reading = np.where(
         np.isnan(valid[limit.tag]), np.nan, trace.emissions["nox"][np.maximum(rows - delay, 0)]
     )
-    return replace(trace, emissions={limit.tag: reading})
+    # Its reagent counts in the same rows as the record's, and not in gaps that were filled for it.
+    unmetered = np.isnan(np.column_stack([valid[readback] for readback in site.readbacks]))
+    flow, demand = (np.where(unmetered, np.nan, each) for each in (trace.flow, trace.demand))
+    return replace(trace, emissions={limit.tag: reading}, flow=flow, demand=demand)

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from denox_cloud.analysis.features import Candidates
@@ -18,10 +16,10 @@ from tests.support.series import answer, refusal, site_and_history, wandering
 SITE = 'name = "<b>"\ntimezone = "UTC"\ncycle = "{}"\n[tags]\n{}'
 
 
-@settings(max_examples=20)
-@given(st.integers(0, 40), st.sampled_from([np.negative, np.square, np.tanh]), st.integers(0, 999))
-def test_a_known_delay_is_found_through_drift_noise_and_gaps(delay, shape, seed):
-    random = np.random.default_rng(seed)
+@pytest.mark.parametrize("shape", [np.negative, np.square, np.tanh], ids=["negative", "square", "tanh"])
+@pytest.mark.parametrize("delay", [0, 1, 2, 7, 15, 28, 40])
+def test_a_known_delay_is_found_through_drift_noise_and_gaps(delay, shape):
+    random = np.random.default_rng(delay)
     cause = wandering(random, 2000)
     effect = lfilter([0.5], [1, -0.5], shape(np.roll(cause, delay)))
     effect += wandering(random, 2000, 0.995) + random.normal(0, 0.05, 2000)

@@ -1,4 +1,3 @@
-from datetime import UTC, datetime
 from functools import cache
 
 import numpy as np
@@ -45,13 +44,13 @@ def test_only_a_wrong_sign_is_warned_of(horizon):
 
 def test_the_reasons_sum_to_the_forecast_that_predict_gives():
     site, model, history = dosed(-3)
-    (found,) = explain(site, model, history, at=datetime.fromtimestamp(history.times[700] + 20, UTC))
+    (found,) = explain(site, model, history, at=history.times[700] + 20)
     forecasts = forecast_along(site, history, history["nox"], model.targets["nox"].reading, 300)
     assert found.forecast == pytest.approx(forecasts.value[forecasts.rows == 700][0], abs=1e-3)
     reasons = sum(effect.contribution for effect in found.effects)
     assert found.start + found.usual_change + reasons == pytest.approx(found.forecast, abs=1e-3)
     with pytest.raises(BadInput, match="outside the history"):
-        explain(site, model, history, at=datetime(1999, 1, 1, tzinfo=UTC))
+        explain(site, model, history, at=history.start - 60)
     with pytest.raises(BadInput, match="no disturbance forecaster"):
         explain(site, model, history, undosed=True)
 

@@ -1,3 +1,5 @@
+import codecs
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,31 +61,22 @@ def test_a_pooled_model_predicts_five_targets_for_new_rows(folder, capsys):
 
     truth = spot_tests(seed=1)
     new = truth[["fuel", "ambient", "pressure", "steam", "o2"]].copy()
-    new.loc[0, "fuel"], new.loc[1, "pressure"], new.loc[2, "steam"] = "Wood", 99, 9000
+    new.loc[0, "fuel"], new.loc[1, "pressure"], new.loc[2, "steam"] = "Holz²", 99, 9000
     new.to_csv("=new.csv", index=False)
-    predicting = (
-        "fleet",
-        "predict",
-        "=new.csv",
-        "--site",
-        "site.toml",
-        "--model",
-        "fleet.json",
-        "--out",
-        ".",
-    )
+    predicting = ("fleet", "predict", "=new.csv", *training[3:7], "--model", "fleet.json")
     assert answer(capsys, *predicting)["rows"] == 100
     nox = pd.read_csv("estimates.csv").query("tag == 'nox'").reset_index()
+    assert (folder / "estimates.csv").read_bytes().startswith(codecs.BOM_UTF8)
     assert nox["estimate"].isna().tolist() == [True] * 2 + [False] * 98
     assert (nox["estimate"] - truth["nox"])[3:].abs().mean() < 6
     assert (nox["source"][0], nox["row"][0]) == ("'=new.csv", 2)
-    for note, cause in zip(nox["note"], ["'Wood'", "reading of pressure", "steam is outside"], strict=False):
+    for note, cause in zip(nox["note"], ["'Holz²'", "reading of pressure", "steam is outside"], strict=False):
         assert cause in note
 
     assert "two are needed" in refusal(capsys, *training)
     assert "the nearest is 'boiler'" in refusal(capsys, *training, "--unit", "boilr")
     text = (folder / "fleet.json").read_text()
-    (folder / "fleet.json").write_text(text.replace('"fleet_format":1', '"fleet_format":2'))
+    (folder / "fleet.json").write_text(text.replace('"format":1', '"format":2'))
     assert "upgrade denox" in refusal(capsys, *predicting)
     (folder / "fleet.json").write_text(text[:-9])
     assert "damaged" in refusal(capsys, *predicting)

@@ -17,8 +17,9 @@ from denox_edge.control.combustion import BiasController
 from denox_shared.errors import BadInput
 from denox_shared.schedule import load_schedule
 from denox_simulator.boiler import Boiler
-from denox_simulator.furnace import REACH, share_of_front
+from denox_simulator.furnace import REACH
 from denox_simulator.rig import run
+from denox_simulator.true_front import share_of_front, true_front
 from tests.support.boiler import changed, site_with
 
 UNIT_RANGES = np.array([[-1.0, 1.0]] * 3)
@@ -36,11 +37,11 @@ def truly(boiler, load, biases):
 def shares(boiler, schedule):
     for at in schedule.loads:
         usual, reached = truly(boiler, at.load, np.vstack([boiler.crews.habit, rows([at.chosen])]))
-        yield share_of_front(boiler.furnace.true_front(boiler.site, at.load, 15), usual, reached)
+        yield share_of_front(true_front(boiler.furnace, boiler.site, at.load, 15), usual, reached)
 
 
 def test_no_lawful_biases_beat_the_true_front(boiler):
-    front = boiler.furnace.true_front(boiler.site, 250)
+    front = true_front(boiler.furnace, boiler.site, 250)
     assert (np.diff(front, axis=0) > 0).all()
     state = boiler.furnace.settled(250, np.random.default_rng(0).uniform(-REACH, REACH, (20000, 5)).T)
     lawful = (state["co"] < 500) & (state["o2"] > 1.8) & (state["total_air"] > 3.05 * 250)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,4 +106,4 @@ def test_the_device_is_cuda_only_where_there_is_one_and_it_is_allowed(monkeypatc
 
 def test_default_training_does_not_import_torch():
     code = "import sys, tests.support.learning as t; t.toy_model(); sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0

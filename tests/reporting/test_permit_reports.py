@@ -31,7 +31,7 @@ max = 50
 """
 
 
-def make(start="2026-01-31", hours=48, limit='average = "1h"', text=SITE):
+def make(start="2023-01-31", hours=48, limit='average = "1h"', text=SITE):
     site = parse_site(text + limit)
     values = np.tile([40.0, 0, 120, 11], (hours * 60, 1))
     values[:, 0] += np.random.default_rng(0).normal(0, 1, len(values))
@@ -110,9 +110,9 @@ def test_what_the_sites_rules_leave_out_is_pointed_at(tmp_path):
 
 
 def test_a_month_sees_the_rolling_window_before_it_and_shows_its_own_gap(tmp_path):
-    site, history = make("2026-01-31", limit='average = "4h"\nrolling = true')
+    site, history = make("2023-01-31", limit='average = "4h"\nrolling = true')
     history["nox"][1200:1440] += 14
-    report = report_of(tmp_path, site, history, *month_span("2026-02", site.zone))
+    report = report_of(tmp_path, site, history, *month_span("2023-02", site.zone))
     assert column(report, "Exceedances", "Verdict") == ["Exceeded"]
     assert column(report, "Monthly", "nox rolling 4h exceeded") == column(report, "Limits", "Exceeded")
     assert column(report, "Monthly", "nox valid (%)") == pytest.approx([100 / 28])
@@ -129,10 +129,10 @@ def test_the_store_gives_time_in_control_and_keeps_what_the_gateway_doubted(tmp_
     report = permit_report(stored_record(home.db, site.name))
     assert column(report, "Hourly", "In control (%)") == [100, 50, 0, 0]
     command = ["report", "--unit", site.name, "--home", str(home.folder), "--out", str(tmp_path), "--json"]
-    assert main([*command, "--month", "2026-01"]) == 0
+    assert main([*command, "--month", "2023-01"]) == 0
     (limit,) = json.loads(capsys.readouterr().out)["limits"]
     assert (limit["judged"], limit["exceeded"], limit["exceeded_without_doubted"]) == (4, 1, 0)
-    assert main([*command, "--month", "2025-01"]) == 2
+    assert main([*command, "--month", "2022-01"]) == 2
     assert "no cycle" in capsys.readouterr().err
 
 
@@ -162,8 +162,8 @@ def test_text_stays_text_and_figures_stay_numbers(tmp_path, command):
     ("options", "cause"),
     [
         (["--month", "January"], "not a month"),
-        (["--month", "2026-01", "--end", "2026-02-01"], "not both"),
-        (["--start", "2026-02-01", "--end", "2026-01-01"], "before the end"),
+        (["--month", "2023-01", "--end", "2023-02-01"], "not both"),
+        (["--start", "2023-02-01", "--end", "2023-01-01"], "before the end"),
         (["--start", "1990-01-01"], "ten years"),
         (["--in-control", "purg"], "the nearest is 'purge'"),
     ],

@@ -118,9 +118,9 @@ def test_files_and_the_store_give_one_answer(tmp_path, capsys, planning):
     assert results[1]["saving"] == pytest.approx(SAVING, abs=0.01)
     assert results[1]["warnings"] == []
     assert "At 0.2 per L" in (tmp_path / "trial-report.html").read_text()
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2, "unheard_of": 1'))
     assert main([*report, *from_store]) == 2
-    assert "newer denox" in capsys.readouterr().err
+    assert "upgrade denox" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

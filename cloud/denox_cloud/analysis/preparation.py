@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from denox_cloud.names import check_known
 from denox_shared.arrays import Floats, age, carry_forward
 from denox_shared.durations import HOUR, MINUTE, format_duration
 from denox_shared.errors import BadInput
 from denox_shared.site import Site
-from denox_shared.site.section import nearest
 from denox_shared.table import History
 
 SIGMA_WINDOW, FEWEST_FOR_SIGMA = 168 * HOUR, 30
@@ -101,9 +101,7 @@ DEFAULT_STEPS = ("sigma", "fill")
 
 def prepare(site: Site, good: History, steps: Sequence[str], trailing: bool = False) -> History:
     """Apply the named steps in order. Targets stay as they were read, and so do switches."""
-    for name in steps:
-        if name not in STEPS:
-            raise BadInput(f"there is no preparation step {name!r}{nearest(name, STEPS)}")
+    check_known("preparation step", STEPS, *steps)
     values = good.values.copy()
     for column, tag in enumerate(good.tags):
         if tag in site.targets or site.tags[tag].role == "status":

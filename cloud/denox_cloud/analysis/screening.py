@@ -9,10 +9,10 @@ import numpy as np
 from denox_cloud.analysis.features import Candidates, input_series, longest_lag, shifted, standardised
 from denox_cloud.analysis.information import mic
 from denox_cloud.learning.examples import UNSEEN_SHARE
+from denox_cloud.names import check_known
 from denox_shared.arrays import Floats
 from denox_shared.errors import BadInput
 from denox_shared.site import Site
-from denox_shared.site.section import nearest
 from denox_shared.table import History
 
 KEPT = 6
@@ -100,8 +100,7 @@ SCREENINGS: dict[str, Callable[[Candidates], Ranking]] = {
 
 
 def check_screening(name: str, keep: int) -> None:
-    if name not in SCREENINGS:
-        raise BadInput(f"there is no screening {name!r}{nearest(name, SCREENINGS)}")
+    check_known("screening", SCREENINGS, name)
     if keep < 1:
         raise BadInput("a screening must keep at least one tag")
 

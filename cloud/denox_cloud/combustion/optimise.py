@@ -46,8 +46,7 @@ def optimise(
 ) -> Optimised:
     """With `trial`, the schedule tries biases round its chosen ones instead of holding those."""
     keys = site.combustion
-    if not keys:
-        raise BadInput("the site file has no [combustion] table")
+    assert keys
     if goal == "cheapest" and not keys.prices:
         raise BadInput("the cheapest point needs prices under [combustion]")
     check_names(predictors)

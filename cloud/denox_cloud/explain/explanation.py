@@ -10,13 +10,13 @@ from denox_cloud.explain.shapley import shapley_values
 from denox_cloud.explain.signs import expected_signs, sign_warnings
 from denox_cloud.explain.subject import Subject, subject_of
 from denox_cloud.learning.examples import thinned
+from denox_cloud.names import check_known
 from denox_shared.arrays import carry_forward
 from denox_shared.durations import MINUTE
 from denox_shared.errors import BadInput
 from denox_shared.model import Model
 from denox_shared.readings import Quality, check_history
 from denox_shared.site import Site
-from denox_shared.site.section import nearest
 from denox_shared.table import History
 
 EXPLAINED_ROWS, BACKGROUND, BACKGROUND_FOR_ONE = 200, 24, 200
@@ -57,20 +57,12 @@ class Explanation:
     warnings: list[str]
 
 
-def parse_time(site: Site, text: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise BadInput(f'{text!r} is not a time; write one such as "2026-01-05 14:30"') from None
-    return time if time.tzinfo else time.replace(tzinfo=site.zone)
-
-
 def explain(
     site: Site,
     model: Model,
     history: History,
     horizon: float = 5 * MINUTE,
-    at: datetime | None = None,
+    at: float | None = None,
     undosed: bool = False,
     signs: Mapping[str, int] | None = None,
 ) -> list[Explanation]:
@@ -79,9 +71,7 @@ def explain(
     The one forecast is made `at` that time, or else at the last good reading. `signs` says which tags must
     raise (1) or lower (-1) a target, beyond what their roles say.
     """
-    for name in signs or {}:
-        if name not in site.tags:
-            raise BadInput(f"there is no tag {name!r}{nearest(name, site.tags)}")
+    check_known("tag", site.tags, *signs or ())
     if undosed and not horizon:
         raise BadInput("a disturbance forecast needs a horizon above 0")
     checked = check_history(site, history, model.habits)
@@ -95,19 +85,19 @@ def explain(
     return found
 
 
-def _row_at(site: Site, good: History, tag: str, subject: Subject, at: datetime | None) -> int:
+def _row_at(site: Site, good: History, tag: str, subject: Subject, at: float | None) -> int:
     """The last row up to `at` with a good reading, if that is recent."""
     if not len(subject.rows):
         raise BadInput(f"the history has no good readings from which to forecast {tag}")
     if at is None:
         return int(subject.rows[-1])
-    row = (at.timestamp() - good.start + 1e-3) // good.cycle
+    row = (at - good.start + 1e-3) // good.cycle
     if not 0 <= row < len(good):
         first, last = (datetime.fromtimestamp(time, site.zone) for time in good.times[[0, -1]])
-        raise BadInput(f"{at} is outside the history, which runs from {first} to {last}")
+        raise BadInput(f"that time is outside the history, which runs from {first} to {last}")
     recent = subject.rows[(subject.rows <= row) & (subject.rows >= row - site.cycles(site.max_blind))]
     if not len(recent):
-        raise BadInput(f"at {at} there are no good readings from which to forecast {tag}")
+        raise BadInput(f"at that time there are no good readings from which to forecast {tag}")
     return int(recent[-1])
 
 

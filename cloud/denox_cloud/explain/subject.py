@@ -10,6 +10,7 @@ from denox_shared.arrays import Floats, Ints, Mask
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
 from denox_shared.model import Forecaster, Learnt, Target
+from denox_shared.model.soft_sensor import soft_series
 from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
 from denox_simulator.effect import effect_of_doses
@@ -48,7 +49,7 @@ def subject_of(
             return None
         rows = np.flatnonzero(np.mean([~np.isnan(good[each.tag]) for each in sensor.inputs], axis=0) > 0.5)
         level, weights = np.full(len(good), sensor.level), np.array([sensor.window.unit])
-        series = target_series(0 * level, sensor.inputs, good)
+        series = soft_series(sensor.inputs, good)
         return Subject("soft_sensor", sensor, series, np.ones(len(good), bool), rows, level, weights, 0)
     if not (forecaster := target.disturbance if undosed else target.reading):
         return None

@@ -7,13 +7,13 @@ from scipy import stats
 
 from denox_cloud.analysis.preparation import resample
 from denox_cloud.learning.soft_sensor import estimate_along
+from denox_cloud.names import check_known
 from denox_shared.arrays import Floats
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
 from denox_shared.model import Model, SoftSensor
 from denox_shared.readings import Quality, check_history
 from denox_shared.site import Site
-from denox_shared.site.section import nearest
 from denox_shared.table import History
 
 FEWEST_RUNS = 3
@@ -88,12 +88,11 @@ def audit_model(
 ) -> dict[str, Accuracy]:
     """Each soft sensor, or that of `target`, against its own tag or `reference`, after its training."""
     sensors = {tag: each.soft_sensor for tag, each in model.targets.items() if each.soft_sensor}
-    if not sensors or (target and target not in sensors):
-        which = f" of {target!r}{nearest(target, sensors)}" if target else ""
-        raise BadInput(f"this model has no soft sensor{which}")
+    if not sensors:
+        raise BadInput("this model has no soft sensor")
+    check_known("soft sensor of", sensors, target)
+    check_known("tag", site.tags, reference)
     sensors = {target: sensors[target]} if target else sensors
-    if reference and reference not in site.tags:
-        raise BadInput(f"there is no tag {reference!r}{nearest(reference, site.tags)}")
     if reference and len(sensors) > 1:
         raise BadInput(f"say with --target which of {', '.join(sensors)} {reference} measures")
     good = check_history(site, history, model.habits).keeping(Quality.GOOD)

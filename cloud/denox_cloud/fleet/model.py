@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from denox_cloud.fleet.tables import Spots
+from denox_cloud.reports.sheet import write_columns
 from denox_shared.arrays import Floats
-from denox_shared.errors import BadInput, describe
+from denox_shared.documents import content_of, parse_document
+from denox_shared.errors import BadInput
 from denox_shared.files import replacing
 from denox_shared.history.wording import listed
 from denox_shared.model import Channel, Graph
@@ -18,7 +20,6 @@ from denox_shared.model.file import LARGEST_MODEL
 from denox_shared.model.part import Part
 from denox_shared.site import Site
 
-FORMAT = 1
 STEPS = 2
 """The shortest window that predictors take."""
 FAR_OUTSIDE = 0.05
@@ -59,9 +60,19 @@ class Estimates:
     notes: list[str]
     """For each row, why it has no estimate or a doubtful one."""
 
+    def write(self, spots: Spots, path: Path) -> None:
+        """A line for each row and target."""
+        source, row, note = (
+            np.repeat(np.array(each, object), len(self.values))
+            for each in (spots.sources, spots.row_numbers, self.notes)
+        )
+        estimate, low, high = np.stack(list(self.values.values()), axis=1).reshape(-1, 3).T
+        columns = {"source": source, "row": row, "tag": np.tile(list(self.values), len(self.notes))}
+        write_columns(path, columns | {"estimate": estimate, "low": low, "high": high, "note": note})
+
 
 class FleetModel(Part):
-    fleet_format: Literal[1] = 1
+    format: Literal[1] = 1
     site: str
     units: dict[str, str]
     """Of measurement, for each input and target."""
@@ -107,37 +118,15 @@ class FleetModel(Part):
         return "; ".join(notes)
 
 
-class _Header(BaseModel):
-    fleet_format: int
-
-
 def save_fleet_model(model: FleetModel, path: Path) -> None:
     with replacing(path) as scratch:
         scratch.write_text(model.model_dump_json(), encoding="utf-8")
 
 
 def load_fleet_model(path: Path, site: Site) -> FleetModel:
-    try:
-        if path.stat().st_size > LARGEST_MODEL:
-            raise BadInput(f"it is larger than {LARGEST_MODEL // 10**6} MB")
-        model = _decode(path.read_bytes())
+    with content_of("fleet model", path, LARGEST_MODEL) as content:
+        model = parse_document(FleetModel, content, "it is damaged, or not from denox fleet train")
         model.check_fits(site)
-    except (OSError, BadInput) as error:
-        raise BadInput(f"fleet model {path}: {getattr(error, 'strerror', error)}") from None
-    return model
-
-
-def _decode(text: bytes) -> FleetModel:
-    version = None
-    try:
-        version = _Header.model_validate_json(text).fleet_format
-        if version > FORMAT:
-            raise BadInput(f"it has format {version}, and this denox reads up to {FORMAT}; upgrade denox")
-        model = FleetModel.model_validate_json(text)
-    except ValidationError as error:
-        raise BadInput(
-            describe(error) if version else "it is damaged, or not from denox fleet train"
-        ) from None
-    for each in model.targets.values():
-        each.graph.verify()
+        for each in model.targets.values():
+            each.graph.verify()
     return model

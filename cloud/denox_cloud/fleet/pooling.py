@@ -17,14 +17,15 @@ from denox_cloud.fleet.tables import Spots
 from denox_cloud.learning.examples import UNSEEN_SHARE
 from denox_cloud.learning.inputs import channel
 from denox_cloud.learning.predictors import Lesson, Settings, fit_predictor
+from denox_cloud.learning.predictors.forests import fit_boosting, fit_forest
 from denox_cloud.learning.scores import Scores, score
-from denox_shared.arrays import Floats, Ints
+from denox_cloud.names import check_known
+from denox_shared.arrays import Floats, Ints, Mask
 from denox_shared.errors import BadInput
 from denox_shared.history.wording import counted
 from denox_shared.model import Channel, Graph
 from denox_shared.model.graph import run_onnx
 from denox_shared.site import Site
-from denox_shared.site.section import nearest
 
 MEAN = "mean"
 # A table has few columns and few rows, so trees may use all of the first and small groups of the second.
@@ -39,6 +40,8 @@ PREDICTORS: dict[str, Settings] = {
 DEFAULT_PREDICTORS = ("ridge", "random_forest", "gradient_boosting")
 NETWORKS, NETWORK_EXAMPLES = ("mlp", "deep_mlp"), 3000
 """A small table is repeated to that size, or each epoch would be a single step."""
+SLOW_TO_EXPORT = {"random_forest": fit_forest, "gradient_boosting": fit_boosting}
+"""Exporting them takes longer than fitting, so only the last fit is exported."""
 FEWEST_ROWS, MOST_ROWS = 10, 20_000
 MOST_FOLDS, MOST_VALUES = 20, 50
 
@@ -63,9 +66,7 @@ class Pooling:
 
 
 def targets_of(site: Site, asked: Sequence[str]) -> list[str]:
-    for tag in asked:
-        if tag not in site.tags:
-            raise BadInput(f"there is no tag {tag!r}{nearest(tag, site.tags)}")
+    check_known("tag", site.tags, *asked)
     if not site.targets and not asked:
         raise BadInput('the site file has nothing to predict; give a tag role = "emission", or use --target')
     return list(dict.fromkeys([*site.targets, *asked]))
@@ -152,17 +153,18 @@ def _fit(
         )
     spread = float(readings.std()) or 1.0
 
-    def trained(name: str, rows: Ints) -> tuple[bytes, float]:
+    def lesson_on(name: str, rows: Ints) -> tuple[Lesson, float]:
         if name in NETWORKS:
             rows = np.repeat(rows, NETWORK_EXAMPLES // len(rows) + 1)
         level = float(readings[rows].mean())
         changes = (readings[rows, None] - level) / spread
-        lesson = Lesson(windows[rows], changes, (0,), settings=PREDICTORS.get(name, {}))
-        return fit_predictor("persistence" if name == MEAN else name, lesson), level
+        return Lesson(windows[rows], changes, (0,), settings=PREDICTORS.get(name, {})), level
 
-    def estimated(name: str, unseen: np.ndarray) -> Floats:
-        onnx, level = trained(name, everything[~unseen])
-        return level + spread * run_onnx(onnx, windows[unseen])[:, 0]
+    def estimated(name: str, unseen: Mask) -> Floats:
+        (lesson, level), asked = lesson_on(name, everything[~unseen]), windows[unseen]
+        if name in SLOW_TO_EXPORT:
+            return level + spread * SLOW_TO_EXPORT[name](lesson)(asked.reshape(len(asked), -1))[:, 0]
+        return level + spread * run_onnx(_exported(name, lesson), asked)[:, 0]
 
     estimates = {name: np.empty(len(readings)) for name in (MEAN, *predictors)}
     for name, values in estimates.items():
@@ -171,11 +173,11 @@ def _fit(
     scores = {name: score(readings, values) for name, values in estimates.items()}
     scores = dict(sorted(scores.items(), key=lambda pair: pair[1].rmse))
     best, some = next(iter(scores)), everything < UNSEEN_SHARE * len(readings)
-    (onnx, level), chosen = trained(best, everything), estimates[best]
+    (lesson, level), chosen = lesson_on(best, everything), estimates[best]
     low, high = np.quantile(readings - chosen, [0.05, 0.95]).tolist()
     pooled = Pooled(
         predictor=best,
-        graph=Graph.of(onnx, windows),
+        graph=Graph.of(_exported(best, lesson), windows),
         level=level,
         spread=spread,
         band=(min(low, 0), max(high, 0)),
@@ -183,3 +185,7 @@ def _fit(
     )
     by_unit = {str(name): score(readings[units == name], chosen[units == name]) for name in names}
     return pooled, Validation(scores, by_unit, readings, chosen, score(readings[some], estimated(best, some)))
+
+
+def _exported(name: str, lesson: Lesson) -> bytes:
+    return fit_predictor("persistence" if name == MEAN else name, lesson)

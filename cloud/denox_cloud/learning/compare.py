@@ -20,6 +20,7 @@ from denox_shared.arrays import Floats, Ints
 from denox_shared.durations import MINUTE, format_duration
 from denox_shared.errors import BadInput
 from denox_shared.model.graph import run_onnx
+from denox_shared.model.soft_sensor import soft_series
 from denox_shared.readings import Checked, Quality, check_history, learn_habits
 from denox_shared.site import Site
 from denox_shared.table import History
@@ -122,10 +123,7 @@ def _exam(site: Site, checked: Checked, tag: str, cut: int, first_scored: int, a
         if not inputs:
             raise BadInput(f"a soft sensor of {tag} needs a tag that varies and is no emission or slip")
         examples = soft_examples(site, early, tag, inputs)
-        series, base = (
-            target_series(np.zeros(len(good)), inputs, good),
-            np.full(len(good), examples.base[0, 0]),
-        )
+        series, base = soft_series(inputs, good), np.full(len(good), examples.base[0, 0])
     rows = np.arange(first_scored, len(good) - ahead)
     rows = rows[~np.isnan(target[rows] + target[rows + ahead])]
     if not len(rows):

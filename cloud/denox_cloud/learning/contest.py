@@ -5,12 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from denox_cloud.learning.examples import Examples
 from denox_cloud.learning.predictors import BASELINES, DEFAULT_PREDICTORS, Settings, fit_predictor
 from denox_shared.arrays import Floats
-from denox_shared.model import Channel, Graph, Learnt
+from denox_shared.model import Graph, Learnt
 from denox_shared.model.graph import run_onnx
 
 PREVIOUS = "previous"
@@ -117,26 +115,3 @@ def _handicap(name: str, for_control: bool) -> float:
     if name in DEFAULT_PREDICTORS and not for_control:
         return -NEAR_TIE
     return NEAR_TIE
-
-
-def inputs_to_keep(
-    old: Learnt, fresh: Sequence[Channel], usable: Sequence[Channel]
-) -> tuple[Channel, ...] | None:
-    """The old inputs with this history's envelopes, or None if training had better start afresh.
-
-    An input keeps its scaling, on which the weights rest, unless it now sits elsewhere, as on another unit.
-    """
-    now = {each.tag: each for each in usable}
-    if len(old.inputs) < len(fresh) or any(each.tag not in now for each in old.inputs):
-        return None
-    kept = []
-    for was in old.inputs:
-        new = now[was.tag]
-        alike = was.log == new.log and abs(new.centre - was.centre) < 3 * max(was.spread, new.spread)
-        kept.append(new.model_copy(update={"centre": was.centre, "spread": was.spread}) if alike else new)
-    return tuple(kept)
-
-
-def root_mean_square(errors: Floats, where: np.ndarray) -> Floats:
-    """Down axis 0, over the entries that are `where`, or over all of a column that has none."""
-    return np.sqrt(np.square(errors).mean(axis=0, where=where | ~where.any(axis=0)))

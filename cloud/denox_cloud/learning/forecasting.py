@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from denox_cloud.learning.contest import Effort, Start, hold_contest, inputs_to_keep, root_mean_square
+from denox_cloud.learning.contest import Effort, Start, hold_contest
 from denox_cloud.learning.examples import Examples, forecast_examples, horizons_for, known_rows, spans_for
-from denox_cloud.learning.inputs import usable_inputs
+from denox_cloud.learning.inputs import inputs_to_keep, usable_inputs
 from denox_cloud.learning.periods import echoes_of, period_of
-from denox_shared.arrays import Floats, Ints
+from denox_shared.arrays import Floats, Ints, Mask
 from denox_shared.durations import HOUR, MINUTE
 from denox_shared.model import Channel, Forecaster, Window
-from denox_shared.model.forecaster import roughness
+from denox_shared.model.forecaster import roughness, widening
 from denox_shared.site import Site
 from denox_shared.table import History
 
@@ -58,11 +58,8 @@ def examples_for(
         aim = None if like.window.aim is None else float(np.median(readings))
         window = like.window.model_copy(update={"aim": aim})
     else:
-        spans, unit = (
-            spans_for(site, len(readings)),
-            float(np.std(readings[focus:] - readings[:-focus])) or 1.0,
-        )
-        window = Window(spans=spans, unit=unit)
+        unit = float(np.std(readings[focus:] - readings[:-focus])) or 1.0
+        window = Window(spans=spans_for(site, len(readings)), unit=unit)
         if not for_control:
             window = _with_anchors(site, window, target, focus)
     return forecast_examples(site, history, tag, target, inputs, window, horizons, focus)
@@ -105,7 +102,7 @@ def fit_forecaster(
         return float(np.exp(np.log(np.square(sums[:, at]).mean(axis=0) + 1e-18).mean() / 2))
 
     def size_near_focus(errors: Floats, unseen: slice) -> float:
-        rmse = root_mean_square(errors, examples.measured[unseen])
+        rmse = _root_mean_square(errors, examples.measured[unseen])
         return float(np.exp(np.log(rmse + 1e-9) @ lesson.importance))
 
     outcome = hold_contest(
@@ -114,8 +111,8 @@ def fit_forecaster(
     unseen, errors = outcome.unseen, outcome.errors[outcome.winner]
     measured = examples.measured[unseen] | ~examples.measured[unseen].any(axis=0)
     usual_roughness = float(roughness(lesson.windows).mean()) or 1.0
-    widening = (1 + roughness(lesson.windows[unseen]) / usual_roughness) / 2
-    low, high = np.nanquantile(np.where(measured, errors, np.nan) / widening[:, None], [0.05, 0.95], axis=0)
+    relative = np.where(measured, errors, np.nan) / widening(lesson.windows[unseen], usual_roughness)[:, None]
+    low, high = np.nanquantile(relative, [0.05, 0.95], axis=0)
     forecaster = Forecaster(
         predictor=outcome.predictor,
         settings=dict(outcome.settings),
@@ -126,7 +123,7 @@ def fit_forecaster(
         usual_roughness=usual_roughness,
         band=list(zip(np.minimum(low, 0).tolist(), np.maximum(high, 0).tolist(), strict=True)),
     )
-    rmse = {name: root_mean_square(each, measured) for name, each in outcome.errors.items()}
+    rmse = {name: _root_mean_square(each, measured) for name, each in outcome.errors.items()}
     outcomes = examples.base[unseen] + lesson.changes[unseen] * examples.window.unit
     return Trial(forecaster, rmse, examples.rows[unseen], outcomes - errors, errors, outcome.winner)
 
@@ -134,3 +131,8 @@ def fit_forecaster(
 def _furthest(site: Site, tag: str, target: Floats) -> int:
     """How far ahead this history can teach. An earlier model is a start only if it looks just as far."""
     return horizons_for(site, len(known_rows(tag, target)), 1)[-1]
+
+
+def _root_mean_square(errors: Floats, where: Mask) -> Floats:
+    """Down axis 0, over the entries that are `where`, or over all of a column that has none."""
+    return np.sqrt(np.square(errors).mean(axis=0, where=where | ~where.any(axis=0)))

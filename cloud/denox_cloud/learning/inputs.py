@@ -7,7 +7,7 @@ from scipy.linalg import orth
 
 from denox_shared.arrays import Floats, Ints, Mask, carry_forward
 from denox_shared.durations import MINUTE
-from denox_shared.model import Channel
+from denox_shared.model import Channel, Learnt
 from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
 from denox_shared.table import History
@@ -128,6 +128,24 @@ def forecast_inputs(site: Site, history: History, target: str) -> tuple[Channel,
     blocks = [moves(each.scaled(history[each.tag])) for each in others]
     coming = readings[rows + span] - readings[rows]
     return (*first, *_most_telling(others, blocks, coming, said, MOST_TELLING - len(first)))
+
+
+def inputs_to_keep(
+    old: Learnt, fresh: Sequence[Channel], usable: Sequence[Channel]
+) -> tuple[Channel, ...] | None:
+    """The old inputs with this history's envelopes, or None if training had better start afresh.
+
+    An input keeps its scaling, on which the weights rest, unless it now sits elsewhere, as on another unit.
+    """
+    now = {each.tag: each for each in usable}
+    if len(old.inputs) < len(fresh) or any(each.tag not in now for each in old.inputs):
+        return None
+    kept = []
+    for was in old.inputs:
+        new = now[was.tag]
+        alike = was.log == new.log and abs(new.centre - was.centre) < 3 * max(was.spread, new.spread)
+        kept.append(new.model_copy(update={"centre": was.centre, "spread": was.spread}) if alike else new)
+    return tuple(kept)
 
 
 def _some(rows: Mask) -> Ints:

@@ -5,20 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from denox_cloud.learning.examples import since_outages, target_series
 from denox_cloud.learning.inputs import as_read
 from denox_cloud.learning.soft_sensor import Forecasts, estimate_along
+from denox_cloud.reports.sheet import write_columns
 from denox_shared.arrays import Floats, Ints, age
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
-from denox_shared.files import replacing
 from denox_shared.history.write import stamps_of
 from denox_shared.model import Forecaster, Model
 from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
-from denox_shared.spreadsheet import as_text, encoding_for
 from denox_shared.table import History
 
 MISSED_SHARE = 0.1
@@ -96,14 +94,11 @@ def _band_scales(
 
 def write_forecasts(found: Mapping[str, Forecasts], history: History, path: Path) -> None:
     """A row for each forecast, by time and then in the order of the tags."""
-    stamps = stamps_of(history)
-    tables = [
-        pd.DataFrame(
-            {"time": stamps[f.rows], "tag": as_text(tag), "forecast": f.value, "low": f.low, "high": f.high},
-            f.rows,
-        )
-        for tag, f in found.items()
-    ]
-    with replacing(path) as scratch:
-        table = pd.concat(tables).sort_index(kind="stable")
-        table.to_csv(scratch, index=False, float_format="%.6g", encoding=encoding_for(found))
+    rows, value, low, high = (
+        np.concatenate([getattr(each, name) for each in found.values()])
+        for name in ("rows", "value", "low", "high")
+    )
+    tags = np.repeat(list(found), [len(each.rows) for each in found.values()])
+    columns = {"time": stamps_of(history)[rows], "tag": tags, "forecast": value, "low": low, "high": high}
+    order = np.argsort(rows, kind="stable")
+    write_columns(path, {name: column[order] for name, column in columns.items()})

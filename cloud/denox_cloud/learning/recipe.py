@@ -17,7 +17,6 @@ from pymoo.optimize import minimize
 
 from denox_cloud.analysis.preparation import DEFAULT_STEPS, prepare, resample
 from denox_cloud.learning.dosing import fit_dosing
-from denox_cloud.learning.examples import target_series
 from denox_cloud.learning.inputs import running, soft_inputs
 from denox_cloud.learning.predictors import fit_predictor
 from denox_cloud.learning.soft_sensor import soft_examples
@@ -27,6 +26,7 @@ from denox_shared.durations import HOUR
 from denox_shared.errors import BadInput
 from denox_shared.model.forecaster import scaled_inputs
 from denox_shared.model.graph import run_onnx
+from denox_shared.model.soft_sensor import soft_series
 from denox_shared.readings import Quality, check_history
 from denox_shared.site import Site
 from denox_shared.table import History
@@ -95,7 +95,7 @@ class Recipe:
         # The coming hour is taken to be like the last, but for its dose.
         rows = np.array([*self._hours[-window.cycles :], self._hours[-1]])
         hours = History(0, HOUR, tuple(self._site.tags), rows)
-        coming = window.cut(target_series(np.zeros(len(rows)), inputs, hours), np.array([len(rows) - 1]))
+        coming = window.cut(soft_series(inputs, hours), np.array([len(rows) - 1]))
 
         def expect(doses: Floats) -> Floats:
             windows = np.repeat(coming, len(doses), axis=0)

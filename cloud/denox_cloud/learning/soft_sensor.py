@@ -4,20 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from denox_cloud.learning.contest import Effort, Start, hold_contest, inputs_to_keep
-from denox_cloud.learning.examples import (
-    Examples,
-    in_batches,
-    known_rows,
-    lesson_of,
-    spans_for,
-    target_series,
-)
-from denox_cloud.learning.inputs import soft_inputs, usable_inputs
+from denox_cloud.learning.contest import Effort, Start, hold_contest
+from denox_cloud.learning.examples import Examples, in_batches, known_rows, lesson_of, spans_for
+from denox_cloud.learning.inputs import inputs_to_keep, soft_inputs, usable_inputs
 from denox_cloud.learning.scores import Scores, score
 from denox_shared.arrays import Floats, Ints, age
 from denox_shared.model import Channel, SoftSensor, Window
-from denox_shared.model.soft_sensor import mostly_fresh
+from denox_shared.model.soft_sensor import mostly_fresh, soft_series
 from denox_shared.site import Site
 from denox_shared.table import History
 
@@ -57,7 +50,7 @@ def soft_examples(
     readings = good[tag][rows, None]
     base = np.full_like(readings, np.average(readings[:, 0], weights=weights))
     window = window or Window(spans=spans, unit=float(readings.std()) or 1.0)
-    series = _series(inputs, good)
+    series = soft_series(inputs, good)
     windows = (window.cut(series, part) for part in in_batches(rows))
     lesson = lesson_of(site, inputs, window, windows, (readings - base) / window.unit, (0,))
     return Examples(inputs, window, rows, replace(lesson, emphasis=weights), base, np.ones_like(base, bool))
@@ -114,7 +107,7 @@ def estimate_along(site: Site, good: History, sensor: SoftSensor, first_row: int
     seen = ~np.isnan(np.column_stack([good[channel.tag] for channel in sensor.inputs]))
     ages = np.where(np.logical_or.accumulate(seen), age(seen), np.inf)
     rows = np.flatnonzero(mostly_fresh(ages, site.cycles(site.max_estimate)))
-    rows, series = rows[rows >= first_row], _series(sensor.inputs, good)
+    rows, series = rows[rows >= first_row], soft_series(sensor.inputs, good)
     parts = [sensor.estimate(series, part) for part in in_batches(rows) if len(part)]
     return Forecasts(rows, *np.concatenate([np.empty((0, 3)), *parts]).T)
 
@@ -125,7 +118,3 @@ def evaluate_soft_sensor(
     """Against the good readings of `tag` from `first_row` on. Earlier rows only fill its window."""
     found = estimate_along(site, good, sensor, first_row)
     return score(good[tag][found.rows], found.value, (found.low, found.high))
-
-
-def _series(inputs: tuple[Channel, ...], history: History) -> Floats:
-    return target_series(np.zeros(len(history)), inputs, history)

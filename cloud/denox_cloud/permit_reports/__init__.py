@@ -7,7 +7,7 @@ permit_page(report).html(), workbook_bytes(report)
 from denox_cloud.permit_reports.page import permit_page
 from denox_cloud.permit_reports.periods import month_span
 from denox_cloud.permit_reports.record import Record, file_record, stored_record
-from denox_cloud.permit_reports.tables import PermitReport, permit_report
+from denox_cloud.permit_reports.summary import PermitReport, permit_report
 from denox_cloud.permit_reports.workbook import workbook_bytes
 
 __all__ = [

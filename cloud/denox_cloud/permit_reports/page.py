@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from statistics import median
 
-from denox_cloud.permit_reports.tables import METHOD, PermitReport
+from denox_cloud.permit_reports.summary import METHOD, PermitReport
 from denox_cloud.permit_reports.verdicts import Judged, basis_of, limit_name
 from denox_cloud.reports.page import BLUE, ORANGE, Page, local_times
 from denox_shared.site import Site

@@ -11,6 +11,7 @@ import numpy as np
 from sqlalchemy import Engine
 
 from denox_cloud import store
+from denox_cloud.names import check_known
 from denox_cloud.store.history import MOST_READINGS
 from denox_shared.arrays import Floats
 from denox_shared.durations import DAY, HOUR
@@ -19,7 +20,6 @@ from denox_shared.history import read_history
 from denox_shared.history.write import clean_columns
 from denox_shared.readings import Checked, Quality, check_history
 from denox_shared.site import Site
-from denox_shared.site.section import nearest
 from denox_shared.table import History
 
 LONGEST_SPAN = 3660 * DAY
@@ -71,8 +71,7 @@ def file_record(
     control_tag: str | None = None,
 ) -> Record:
     """`control_tag` is non-zero while denox has the loop."""
-    if control_tag is not None and control_tag not in site.tags:
-        raise BadInput(f"the site file has no tag {control_tag!r}{nearest(control_tag, site.tags)}")
+    check_known("tag", site.tags, control_tag)
     history = read_history(paths, site)
     if np.isnan(history.values).any():
         cleaned = [CLEANED.format(path.name) for path in paths if clean_columns(path, history.tags)]

@@ -1,7 +1,6 @@
 """The report's figures, as tables that the page and the spreadsheet both show."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -9,12 +8,10 @@ import numpy as np
 
 from denox_cloud.permit_reports.periods import NO_LIMIT, Period, means, spells
 from denox_cloud.permit_reports.record import Record
-from denox_cloud.permit_reports.verdicts import VERDICTS, Judged, basis_of, judge, limit_name
+from denox_cloud.permit_reports.verdicts import VERDICTS, Judged, basis_of, limit_name
 from denox_cloud.reports.amounts import amount_per
 from denox_shared.arrays import Floats
 from denox_shared.durations import HOUR, MINUTE
-from denox_shared.errors import BadInput
-from denox_shared.history.wording import counted
 from denox_shared.permit import basis_factor
 from denox_shared.readings import Quality
 from denox_shared.site import Limit, Site
@@ -23,32 +20,9 @@ Table = list[Sequence[Any]]
 """A header, then rows of text, numbers and local times. NaN is no figure."""
 Column = tuple[str, Sequence[Any]]
 
-METHOD = (
-    "A reading is valid unless it is missing, outside its tag's range, or taken while its invalid_when flag "
-    "stood. Nothing is filled in. An average is the mean of its valid readings, on the permit's basis.",
-    "A reading that denox doubted (a jump, a frozen value, or drift against a second analyser) is valid by "
-    "those rules, so it counts. Each such spell is listed, and each limit is also judged without them.",
-    "Valid (%) and In control (%) are shares of the hours that the report covers of each period. "
-    "Reagent used is what was metered: time with no valid flow adds nothing.",
-    "These figures come from the plant's process data, and do not replace a certified monitoring system's.",
-)
 
-
-@dataclass(frozen=True)
-class PermitReport:
-    record: Record
-    judged: list[Judged]
-    title: str
-    lines: list[str]
-    warnings: list[str]
-    tables: dict[str, Table]
-
-
-def permit_report(record: Record) -> PermitReport:
+def tables_of(record: Record, judged: list[Judged]) -> dict[str, Table]:
     site = record.site
-    if not site.targets:
-        raise BadInput(f"{site.name} has no limit, and no tag whose role is emission, to report on")
-    judged = [judge(record, limit) for limit in site.limits]
     tables = {
         "Limits": _limits(site, judged),
         "Exceedances": _exceedances(site, judged),
@@ -60,53 +34,7 @@ def permit_report(record: Record) -> PermitReport:
     for number, each in enumerate(judged, 1):
         if not each.too_many_to_list:
             tables[f"Limit {number}"] = _rows(_averages(site, each))
-    first, last = (datetime.fromtimestamp(at, site.zone) for at in (record.start, record.end))
-    lines = [f"From {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M}, in {site.timezone} time."]
-    lines += [*(_outcome(site, each) for each in judged), *_totals(record)]
-    title = f"Permit report: {site.name}"
-    return PermitReport(record, judged, title, lines, list(_warnings(record, judged, tables)), tables)
-
-
-def _outcome(site: Site, judged: Judged) -> str:
-    averages, name = judged.counted, limit_name(site, judged.limit)
-    if not averages.counts.any():
-        return f"{name}: no average has enough valid readings to judge."
-    return (
-        f"{name}: exceeded in {averages.exceeds.sum():,} of {counted(int(averages.counts.sum()), 'average')}."
-    )
-
-
-def _totals(record: Record) -> Iterator[str]:
-    for tag in _reagents(record.site):
-        if unit := amount_per(record.site.tags[tag].unit):
-            used = np.nansum(record.counted[tag][record.span]) * record.site.cycle / unit[1]
-            yield f"Reagent metered by {tag}: {used:,.0f} {unit[0]}."
-    if record.control is None:
-        yield "Time in control is not known: no tag was named that says when denox had the loop."
-    else:
-        yield f"denox was in control for {np.nan_to_num(record.control[record.span]).mean():.1%} of the time."
-
-
-def _warnings(record: Record, judged: list[Judged], tables: dict[str, Table]) -> Iterator[str]:
-    for each in judged:
-        _, _, only_with, only_without, unjudged = np.bincount(each.codes, minlength=len(VERDICTS)).tolist()
-        if decided := only_with + only_without:
-            yield (
-                f"{each.limit.label}: doubted readings decide {counted(decided, 'verdict')}. "
-                "Check them against the analyser's log before you file this."
-            )
-        if unjudged:
-            yield f"{each.limit.label}: {counted(unjudged, 'average')} above the limit had too little data."
-    if doubts := len(tables["Doubted readings"]) - 1:
-        yield f"denox doubted {counted(doubts, 'spell')} of readings. They count in every figure here."
-    for tag in record.site.targets:
-        bounds, raw = record.site.tags[tag].range, record.checked.raw
-        left_out = record.checked.quality[record.span, raw.tags.index(tag)] == Quality.OUT_OF_RANGE
-        if bounds and len(high := (values := raw[tag][record.span])[left_out & (values > bounds[1])]):
-            yield (
-                f"Left out {counted(len(high), 'reading')} of {tag} above its range, up to {high.max():g}. "
-                "If they were real, the averages are too low."
-            )
+    return tables
 
 
 def _limits(site: Site, judged: list[Judged]) -> Table:
@@ -190,7 +118,7 @@ def _calendar(record: Record, judged: list[Judged], period: Period) -> Iterator[
     if record.control is not None:
         control = means(record, period, record.control)
         yield "In control (%)", (percent * control.mean * control.valid_share).tolist()
-    for tag in _reagents(site):
+    for tag in reagents_of(site):
         flow, unit = means(record, period, record.counted[tag]), site.tags[tag].unit
         if amount := amount_per(unit):
             metered = flow.valid_share * (flow.end - flow.start)
@@ -219,13 +147,13 @@ def _gases(site: Site) -> dict[str, Limit]:
     }
 
 
-def _reagents(site: Site) -> list[str]:
+def reagents_of(site: Site) -> list[str]:
     return list(dict.fromkeys([*site.without_biases().readbacks, *site.with_role("reagent")]))
 
 
 def _used_tags(site: Site) -> list[str]:
     oxygen = [limit.o2_tag for limit in site.limits if limit.o2_tag]
-    return list(dict.fromkeys([*site.targets, *oxygen, *_reagents(site)]))
+    return list(dict.fromkeys([*site.targets, *oxygen, *reagents_of(site)]))
 
 
 def _when(site: Site, time: float) -> tuple[datetime, str]:

@@ -11,7 +11,8 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.styles import Alignment, Font
 from openpyxl.utils import get_column_letter
 
-from denox_cloud.permit_reports.tables import METHOD, PermitReport, Table
+from denox_cloud.permit_reports.summary import METHOD, PermitReport
+from denox_cloud.permit_reports.tables import Table
 from denox_shared.errors import BadInput
 from denox_shared.spreadsheet import FORMULA_STARTS
 

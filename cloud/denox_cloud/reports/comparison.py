@@ -9,7 +9,7 @@ from denox_shared.durations import MINUTE
 from denox_shared.site import Site
 from denox_simulator.scoring import Score, Trace
 
-MOST_POINTS = 1000
+MOST_POINTS, MOST_AVERAGES = 1000, 9000
 
 
 def score_rows(site: Site, scores: Mapping[str, Score]) -> list[Sequence[str]]:
@@ -49,7 +49,7 @@ def add_comparison(page: Page, site: Site, traces: Mapping[str, Trace], scores: 
             zip((BLUE, DARK, GREY), traces.items(), strict=False)
         ):
             averages, style = trace.averages(site)[0], {"color": colour, "zorder": 5 - order}
-            every = len(averages.mean) // MOST_POINTS + 1 if limit.rolling else 1
+            every = len(averages.mean) // MOST_AVERAGES + 1
             times = local_times(averages.end[::every], site.zone)
             above.plot(times, averages.mean[::every], label=name, **style)  # type: ignore[arg-type]
             every = max(site.cycles(10 * MINUTE), len(trace.times) // MOST_POINTS)

@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,8 @@ STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.2,
     "legend.frameon": False,
 }
+_drawing = threading.Lock()
+"""matplotlib's style is global, and the console draws on several threads."""
 
 
 def local_times(times: Floats, zone: ZoneInfo) -> Any:
@@ -71,7 +74,7 @@ class Page:
     @contextmanager
     def figure(self, description: str, panels: int = 1, height: float = 2.6) -> Iterator[list[Axes]]:
         """Yield stacked axes to draw on. Labelled lines get a legend."""
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        with _drawing, matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
             figure = Figure(figsize=(9.5, height * panels), layout="constrained")
             axes = list(figure.subplots(panels, sharex=True, squeeze=False)[:, 0])

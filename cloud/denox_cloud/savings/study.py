@@ -60,14 +60,23 @@ def with_gain(model: Model, gain: Gain, known_too: bool = True) -> Model:
     return model.model_copy(update={"targets": targets})
 
 
-def replay(site: Site, history: History, model: Model, gain: Gain) -> Trace:
+def replay(site: Site, history: History, model: Model, gain: Gain, progress: bool = False) -> Trace:
     """The controller keeps an identified gain while the plant's differs. An assumed gain is one that a step
     test would settle first, so there the controller is given the plant's.
     """
     rig = ClosedLoop(site, history, with_gain(model, gain))
-    for _ in run(rig, Controller(site, with_gain(model, gain, known_too=False))):
+    decisions = run(rig, Controller(site, with_gain(model, gain, known_too=False)))
+    for _ in tqdm(decisions, "Replaying", len(history), disable=not progress, leave=False, mininterval=1):
         pass
     return rig.trace()
+
+
+def _side_runs(site: Site, part: History, valid: History, model: Model) -> tuple[Trace, Trace, Trace]:
+    return (
+        tuned_pid_on(site, valid, model),
+        replay(site, part, model, "weak"),
+        replay(site, part, model, "strong"),
+    )
 
 
 def study(site: Site, history: History, model: Model, progress: bool = False) -> Study:
@@ -84,16 +93,10 @@ def study(site: Site, history: History, model: Model, progress: bool = False) ->
     # How much the gain matters shows in a part of the history, which keeps a long replay quick.
     usable = np.cumsum(np.all([valid[tag] > 0 for tag in (limits[0].tag, *site.readbacks)], axis=0))
     part = int(np.searchsorted(usable, max(usable[-1] // 4, site.cycles(2 * DAY), FEWEST_ROWS))) + 1
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        jobs = [
-            pool.submit(replay, site, history, model, "central"),
-            pool.submit(tuned_pid_on, site, valid, model),
-            pool.submit(replay, site, history.rows(0, part), model, "weak"),
-            pool.submit(replay, site, history.rows(0, part), model, "strong"),
-        ]
-        denox, pid, weak, strong = (
-            job.result() for job in tqdm(jobs, "Replaying", disable=not progress, leave=False)
-        )
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        side_runs = pool.submit(_side_runs, site, history.rows(0, part), valid, model)
+        denox = replay(site, history, model, "central", progress)
+        pid, weak, strong = side_runs.result()
     traces = {"denox": denox, "tuned_pid": pid, "recorded": trace_of(site, valid)}
     runs = {"weak": weak, "central": denox.first(part), "strong": strong}
     scores, extremes = ({name: score(site, trace) for name, trace in each.items()} for each in (traces, runs))

@@ -1,15 +1,15 @@
 """The schedule of an on and off trial: pairs of periods, each pair in a random order."""
 
-import secrets
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AwareDatetime, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
+from denox_shared.documents import content_of, parse_document
 from denox_shared.durations import DAY, HOUR
-from denox_shared.errors import BadInput, describe
+from denox_shared.errors import BadInput
 from denox_shared.site import Site
 from denox_shared.site.section import Duration, Section
 
@@ -88,7 +88,7 @@ def make_plan(
         raise BadInput("the site has no flue_flow or inlet_emission tag; name the plant's load with --load")
     if pairs < FEWEST_PAIRS + len(loads) - 1:
         raise BadInput(f"{len(loads)} load tags need at least {FEWEST_PAIRS + len(loads) - 1} pairs")
-    random = np.random.default_rng(secrets.randbits(64) if seed is None else seed)
+    random = np.random.default_rng(seed)
     on_first = random.permutation((np.arange(pairs) + random.integers(2)) % 2 == 0).tolist()
     first = datetime.fromtimestamp(start, site.zone)
     # The round trip turns a wall time that daylight saving skips into one that exists.
@@ -108,13 +108,5 @@ def make_plan(
 
 
 def load_plan(path: Path) -> Plan:
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise BadInput(f"trial plan {path}: larger than {LARGEST_FILE // 10**6} MB")
-        return Plan.model_validate_json(path.read_text("utf-8-sig", "replace"))
-    except OSError as error:
-        raise BadInput(f"trial plan {path}: {error.strerror}") from None
-    except ValidationError as error:
-        newer = any(problem["loc"] == ("format",) for problem in error.errors())
-        cause = "its format needs a newer denox" if newer else describe(error)[:500]
-        raise BadInput(f"trial plan {path}: {cause}") from None
+    with content_of("trial plan", path, LARGEST_FILE) as content:
+        return parse_document(Plan, content, "it is damaged, or not from denox trial plan")

@@ -1,14 +1,13 @@
-"""An on and off trial on paper: the sheet that operators run it by, and what it showed."""
+"""What an on and off trial showed, as a page and as lines of text."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 import numpy as np
 
 from denox_cloud.permit_reports.record import Record
 from denox_cloud.permit_reports.verdicts import limit_name
+from denox_cloud.reports.amounts import yearly_lines
 from denox_cloud.reports.page import BLUE, DARK, GREY, Page, with_unit
-from denox_cloud.savings.report import yearly_lines
 from denox_cloud.savings.trial import CONFIDENCE, Pair, Trial
 from denox_cloud.savings.trial_plan import Plan
 from denox_shared.durations import format_duration
@@ -17,30 +16,7 @@ from denox_shared.site import Site
 KEPT_TO_PLAN = 0.9
 
 
-def _clock(site: Site, at: datetime) -> str:
-    return f"{at.astimezone(site.zone):%a %Y-%m-%d %H:%M %Z}"
-
-
-def plan_page(site: Site, plan: Plan) -> Page:
-    page = Page(f"On and off trial: {site.name}")
-    page.items(
-        [
-            "At each time below, set denox's enable switch as shown. denox never sets it.",
-            "Off means the DCS's own loop, run as it always is. Leave the denox agent running.",
-            "After a hand-back in an on period, enable denox again once it is ready and you judge it safe.",
-            "The plant and the permit come first. Note any departure from the plan, and keep to the rest.",
-        ]
-    )
-    rows: list[Sequence[str]] = [("Pair", f"From ({site.timezone})", "denox", "Action", "Done by, and notes")]
-    for n, period in enumerate(plan.periods):
-        state = "on" if period.on else "off"
-        action = "Leave" if n and plan.periods[n - 1].on == period.on else "Switch"
-        rows.append((str(n // 2 + 1), _clock(site, period.start), state.upper(), f"{action} {state}", ""))
-    page.table([*rows, ("", _clock(site, plan.periods[-1].end), "", "The trial ends", "")])
-    return page
-
-
-def control_shares(trial: Trial) -> tuple[float, float] | None:
+def _control_shares(trial: Trial) -> tuple[float, float] | None:
     """How much of the on periods and of the off periods denox had the loop for."""
     on, off = np.mean([(pair.on.in_control, pair.off.in_control) for pair in trial.counted], axis=0).tolist()
     return None if np.isnan(on) else (on, off)
@@ -71,7 +47,7 @@ def caveats(plan: Plan, record: Record, trial: Trial) -> Iterator[str]:
         yield "The record stops before the trial does. Do not end a trial because it looks good so far."
     if dropped := len(trial.pairs) - len(trial.counted):
         yield f"Left out {dropped} of {len(plan.pairs)} pairs, for a shutdown or too few valid readings."
-    if not (shares := control_shares(trial)):
+    if not (shares := _control_shares(trial)):
         yield "Nothing in the record says when denox had the loop, so the plan is taken on trust."
     elif shares[0] < KEPT_TO_PLAN or shares[1] > 1 - KEPT_TO_PLAN:
         yield (

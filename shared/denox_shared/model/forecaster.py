@@ -127,8 +127,13 @@ class Window(Part):
 
 
 def roughness(windows: Floats) -> Floats:
-    """How restless the target has lately been. Bands widen with it."""
+    """How restless the target has lately been."""
     return np.abs(windows[:, 1:, 0] - windows[:, :-1, 0]).mean(axis=1, dtype=float)
+
+
+def widening(windows: Floats, usual_roughness: float) -> Floats:
+    """The factor on each window's band."""
+    return (1 + roughness(windows) / usual_roughness) / 2
 
 
 class Learnt(Part):
@@ -164,5 +169,5 @@ class Forecaster(Learnt):
     def forecast(self, series: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The target at each horizon from each of `rows`, and the factor on each row's band."""
         windows = self.window.cut(series, rows)
-        widening = (1 + roughness(windows) / self.usual_roughness) / 2
-        return series[rows, :1] + self.graph.run(windows) * self.window.unit, widening
+        values = series[rows, :1] + self.graph.run(windows) * self.window.unit
+        return values, widening(windows, self.usual_roughness)

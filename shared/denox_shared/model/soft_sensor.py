@@ -2,19 +2,22 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pydantic import Field
 
 from denox_shared.arrays import Floats, Ints
-from denox_shared.model.forecaster import Learnt, scaled_inputs
+from denox_shared.model.forecaster import Channel, Learnt, scaled_inputs
 from denox_shared.table import History
 
 
-class SoftSensor(Learnt):
-    """Its windows have the layout of a forecaster's, with nothing but zeros in the target's channel."""
+def soft_series(inputs: Sequence[Channel], history: History) -> Floats:
+    """What a soft sensor's windows are cut from: a forecaster's layout, with zeros for the target."""
+    return np.column_stack([np.zeros(len(history)), scaled_inputs(inputs, history)])
 
+
+class SoftSensor(Learnt):
     level: float
     """The recent mean in training, from which the graph's output counts."""
     band: tuple[float, float]
@@ -25,7 +28,7 @@ class SoftSensor(Learnt):
     """No estimate is lower: zero, unless the analyser itself read below that."""
 
     def estimate(self, series: Floats, rows: Ints) -> Floats:
-        """[row, (value, low, high)]. `series` has a column of zeros and then each scaled input."""
+        """[row, (value, low, high)]. `series` is from `soft_series`."""
         value = self.level + self.graph.run(self.window.cut(series, rows)) * self.window.unit
         return np.maximum(value + np.array([0, *self.band]), self.floor)
 
@@ -54,7 +57,7 @@ class LiveSoftSensor:
         if not mostly_fresh(self._cycle - np.array(list(self._seen_in.values())), self._patience):
             return None
         recent = History(0, 1, tuple(self._held), np.array(self._recent))
-        series = np.column_stack([np.zeros(len(recent)), scaled_inputs(self._sensor.inputs, recent)])
+        series = soft_series(self._sensor.inputs, recent)
         value, low, high = self._sensor.estimate(series, np.array([len(recent) - 1]))[0].tolist()
         return value, low, high
 

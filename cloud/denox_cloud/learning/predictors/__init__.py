@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 
 from denox_cloud.learning.predictors.lesson import Lesson, Settings
-from denox_shared.errors import BadInput
-from denox_shared.site.section import nearest
+from denox_cloud.names import check_known
 
 __all__ = [
     "BASELINES",
@@ -40,9 +39,7 @@ COMPARED_PREDICTORS = tuple(name for name in PREDICTORS if name not in _ABLATION
 
 
 def check_names(names: Iterable[str]) -> None:
-    for name in names:
-        if name not in PREDICTORS:
-            raise BadInput(f"there is no predictor {name!r}{nearest(name, PREDICTORS)}")
+    check_known("predictor", PREDICTORS, *names)
 
 
 def fit_predictor(name: str, lesson: Lesson) -> bytes:

@@ -50,6 +50,7 @@ def _boost(
     start: xgb.Booster | None = None,
     deadline: float = np.inf,
 ) -> xgb.Booster:
+    """One single-output model, cut at its best round. Multi-output models convert wrongly."""
     booster = xgb.train(
         _parameters(settings),
         training,
@@ -65,33 +66,16 @@ def _boost(
     return best
 
 
-def boost(
-    features: Floats,
-    target: Floats,
-    fitted: slice,
-    checked: slice,
-    rounds: int = MOST_ROUNDS,
-    weights: Floats | None = None,
-    settings: Settings = SETTINGS,
-) -> xgb.Booster:
-    """One single-output model, cut at its best round. Multi-output models convert wrongly."""
-    training, check = _matrices(
-        features, np.ones(len(target)) if weights is None else weights, fitted, checked
-    )
-    training.set_label(target[fitted])
-    check.set_label(target[checked])
-    return _boost(training, check, rounds, settings)
-
-
 def converted(booster: xgb.Booster) -> ModelProto:
     inputs = [("features", FloatTensorType([None, booster.num_features()]))]
     return convert_xgboost(booster, initial_types=inputs, target_opset=OPSET)
 
 
-def fit_trees(
-    features: Floats, target: Floats, fitted: slice, checked: slice, rounds: int = MOST_ROUNDS
-) -> ModelProto:
-    return converted(boost(features, target, fitted, checked, rounds))
+def fit_trees(features: Floats, target: Floats, fitted: slice, checked: slice, rounds: int) -> ModelProto:
+    training, check = _matrices(features, np.ones(len(target)), fitted, checked)
+    training.set_label(target[fitted])
+    check.set_label(target[checked])
+    return converted(_boost(training, check, rounds, SETTINGS))
 
 
 class Trees:

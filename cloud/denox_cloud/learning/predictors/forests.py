@@ -1,5 +1,6 @@
 """scikit-learn's random forest and gradient boosting (papers 002 and 004)."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,34 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
 from denox_cloud.learning.predictors.export import ML_OPSET, OPSET, GraphBuilder, gridded, matching, sample
 from denox_cloud.learning.predictors.lesson import Lesson
+from denox_shared.arrays import Floats
 
 MOST_DRAWN = 5000
 """Examples for each tree, which bounds its time and its size in the model file."""
 
 
+@dataclass(frozen=True)
+class Ensemble:
+    """`matrix` turns a flattened window into features, and `spread` the models' outputs into changes."""
+
+    models: list[Any]
+    matrix: Floats
+    spread: Floats
+
+    def __call__(self, flat: Floats) -> Floats:
+        features = gridded(flat, self.matrix)
+        return np.column_stack([model.predict(features) for model in self.models]) @ self.spread
+
+
 def random_forest(lesson: Lesson) -> bytes:
+    return _exported(lesson, fit_forest(lesson))
+
+
+def gradient_boosting(lesson: Lesson) -> bytes:
+    return _exported(lesson, fit_boosting(lesson))
+
+
+def fit_forest(lesson: Lesson) -> Ensemble:
     settings = {"n_estimators": 100, "min_samples_leaf": 5, "max_features": 0.3, **lesson.settings}
     forest = RandomForestRegressor(
         **settings, max_leaf_nodes=256, max_samples=min(len(lesson), MOST_DRAWN), random_state=lesson.seed
@@ -25,10 +48,10 @@ def random_forest(lesson: Lesson) -> bytes:
     scale = np.sqrt(lesson.error_weights[knots] / lesson.error_weights[knots].max()) + 1e-3
     targets = lesson.changes[:, knots] * scale
     forest.fit(gridded(lesson.flat, matrix), targets.squeeze(), sample_weight=lesson.weights)
-    return _exported(lesson, [forest], matrix, interpolation / scale[:, None])
+    return Ensemble([forest], matrix, interpolation / scale[:, None])
 
 
-def gradient_boosting(lesson: Lesson) -> bytes:
+def fit_boosting(lesson: Lesson) -> Ensemble:
     settings = {"n_estimators": 100, "learning_rate": 0.1, "max_depth": 3, "max_features": 0.3}
     (knots, interpolation), matrix = lesson.knots(), lesson.table()
     features = gridded(lesson.flat, matrix)
@@ -41,15 +64,14 @@ def gradient_boosting(lesson: Lesson) -> bytes:
         ).fit(features, lesson.changes[:, knot], lesson.weights, monitor=lambda *_: lesson.overdue)
         for knot in knots
     ]
-    return _exported(lesson, models, matrix, interpolation)
+    return Ensemble(models, matrix, interpolation)
 
 
-def _exported(lesson: Lesson, models: list[Any], matrix: np.ndarray, interpolation: np.ndarray) -> bytes:
+def _exported(lesson: Lesson, ensemble: Ensemble) -> bytes:
     graph, few = GraphBuilder(lesson.windows.shape[1:]), lesson[sample(len(lesson))]
-    source = graph.gridded(matrix)
-    trees = graph.node("Concat", *(graph.include(source, _converted(model)) for model in models), axis=1)
-    expected = np.column_stack([model.predict(gridded(few.flat, matrix)) for model in models])
-    return matching(graph.finish(graph.times(trees, interpolation)), few.windows, expected @ interpolation)
+    source = graph.gridded(ensemble.matrix)
+    trees = graph.node("Concat", *(graph.include(source, _converted(m)) for m in ensemble.models), axis=1)
+    return matching(graph.finish(graph.times(trees, ensemble.spread)), few.windows, ensemble(few.flat))
 
 
 def _converted(model: Any) -> ModelProto:

@@ -1,0 +1,51 @@
+"""Reading the JSON documents that denox writes. Each states its `format`."""
+
+import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from denox_shared.errors import BadInput, describe
+
+Document = TypeVar("Document", bound=BaseModel)
+LONGEST_CAUSE = 500
+
+
+class _Header(BaseModel):
+    format: int
+
+
+def check_size(content: bytes, largest: int) -> bytes:
+    if len(content) > largest:
+        raise BadInput(f"it is larger than {largest // 10**6} MB")
+    return content
+
+
+@contextmanager
+def content_of(what: str, path: Path, largest: int) -> Iterator[bytes]:
+    """Yield the file's bytes. A refusal meanwhile gets `what` and the path put before it."""
+    try:
+        with path.open("rb") as file:
+            yield check_size(file.read(largest + 1), largest)
+    except OSError as error:
+        raise BadInput(f"{what} {path}: {error.strerror}") from None
+    except BadInput as error:
+        raise BadInput(f"{what} {path}: {error}") from None
+
+
+def parse_document(kind: type[Document], content: bytes, unreadable: str) -> Document:
+    """The default of `kind.format` is the newest. `unreadable` is the message for what states no format."""
+    content, newest = content.removeprefix(codecs.BOM_UTF8), kind.model_fields["format"].default
+    try:
+        version = _Header.model_validate_json(content).format
+    except ValidationError:
+        raise BadInput(unreadable) from None
+    if version > newest:
+        raise BadInput(f"it has format {version}, and this denox reads up to {newest}; upgrade denox")
+    try:
+        return kind.model_validate_json(content)
+    except ValidationError as error:
+        raise BadInput(describe(error)[:LONGEST_CAUSE]) from None
