@@ -1,21 +1,16 @@
-"""The speed of a control step, of CSGA beside its peers, and of the commands. Run it on a quiet machine.
+"""The speed of a control step, and of CSGA beside its peers. Run it on a quiet machine.
 
-python benchmarks/speed.py [step] [peers] [mpc] [commands]
+python -m benchmarks.speed [step] [peers] [mpc]
 """
 
-import resource
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import tomlkit
 from scipy.optimize import LinearConstraint, minimize
 from threadpoolctl import threadpool_limits
 
@@ -23,7 +18,6 @@ from denox_cloud.learning.train import train
 from denox_edge.control import csga
 from denox_edge.control.controller import Controller
 from denox_edge.control.objective import Bounds, Problem, Risk
-from denox_shared.history import write_history
 from denox_shared.model import Transform
 from denox_simulator.plants import DOSING_KINDS, make_plant
 from denox_simulator.rig import run
@@ -169,42 +163,8 @@ def mpc(moves=20, kept=0.85, gain=-1.0, travel=5.0, softness=0.02, price=0.5):
     print(f"CSGA {ours:.2f} ms, do-mpc {theirs:.2f} ms; CSGA's cost is {worst:+.4%} at worst")
 
 
-def command(label, *arguments):
-    _, seconds = timed(
-        lambda: subprocess.run(
-            [sys.executable, "-m", "denox", *map(str, arguments)], check=True, capture_output=True
-        )
-    )
-    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-    print(f"{label}: {seconds:.2f} s (largest process so far {largest:.2f} GB)")
-
-
-def files_for(folder, days):
-    """The coal unit has ten tags."""
-    plant, path = make_plant("coal", days, seed=200), Path(folder, f"{days}.csv")
-    write_history(Unit(plant).record(), path)
-    path.with_suffix(".toml").write_text(tomlkit.dumps(plant.site_table))
-    return path, "--site", path.with_suffix(".toml")
-
-
-def commands():
-    command("--help", "--help")
-    with tempfile.TemporaryDirectory() as folder:
-        weeks, model = files_for(folder, 21), Path(folder, "model.denox")
-        command("history, 21 days", "history", *weeks, "--out", folder)
-        command("train, 21 days of 10 tags", "train", *weeks, "--out", model)
-        command("predict, 21 days", "predict", *weeks, "--model", model, "--out", folder)
-        command(
-            "replay, 7 days at three gains and the PID grid",
-            "replay",
-            *files_for(folder, 7),
-            "--model",
-            model,
-        )
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (step, peers, mpc, commands)}
+    parts = {part.__name__: part for part in (step, peers, mpc)}
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:
             parts[name]()
