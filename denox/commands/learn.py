@@ -95,6 +95,7 @@ def predict(arguments: Namespace) -> Result:
     from denox_shared.durations import parse_duration
     from denox_shared.files import output_path
     from denox_shared.history import read_history
+    from denox_shared.history.wording import counted
     from denox_shared.model import load_model
     from denox_shared.readings import Quality, check_history
     from denox_shared.site import load_site
@@ -106,7 +107,7 @@ def predict(arguments: Namespace) -> Result:
     found = learning.predict(site, model, checked, horizon)
     learning.write_forecasts(found, checked.raw, path)
     count = sum(len(each.rows) for each in found.values())
-    lines = [f"Wrote {count:,} {'forecasts' if horizon else 'estimates'} to {path}."]
+    lines = [f"Wrote {counted(count, 'forecast' if horizon else 'estimate')} to {path}."]
     for tag, target in model.targets.items():
         if not horizon and not target.soft_sensor:
             lines.append(f"{tag}: the model has no soft sensor of it.")

@@ -36,7 +36,7 @@ class Recorded:
         return self.history.reading(min(self.row, len(self.history) - 1))
 
     def _recorded_flows(self) -> dict[str, float]:
-        row = Recorded.readings(self)
+        row = self.readings()
         return {name: row[setpoint.readback] for name, setpoint in self.site.setpoints.items()}
 
     def advance(self) -> None:

@@ -18,7 +18,7 @@ from denox_simulator.furnace import BIASES, REACH
 from denox_simulator.rig import run
 from tests.support.boiler import fixed_schedule, site_with
 from tests.support.gateway import Gateway
-from tests.support.relay import free_port
+from tests.support.ports import reserved_port
 
 MILD = REACH * [-0.3, -0.1, 0.5, 0.4, -0.4]
 
@@ -130,7 +130,7 @@ def test_the_schedule_beats_the_crews_on_both_counts(found):
 async def test_the_agent_holds_the_boiler_over_opcua_and_lets_go_on_low_o2(tmp_path):
     boiler = Misread({"o2": 1.5})
     boiler.minutes = 65
-    table = with_opcua(boiler.site_table, f"opc.tcp://127.0.0.1:{free_port()}")
+    table = with_opcua(boiler.site_table, f"opc.tcp://127.0.0.1:{reserved_port()}")
     site, done = Site.model_validate(table), asyncio.Event()
     save_schedule(fixed_schedule(site, MILD), tmp_path / "schedule.json")
     async with Served(boiler, [OpcUaFace(site, strict=True)], operator=True) as served:

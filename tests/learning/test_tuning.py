@@ -23,7 +23,7 @@ def test_a_bowl_is_found_whatever_the_units(improved):
     size = np.array([1e-3, 1, 1e4])
     found = flow_direction(lambda p: np.square(p / size - 0.3).sum(axis=1), -size, size, improved=improved)
     np.testing.assert_allclose(found.point / size, 0.3, atol=1e-3)
-    assert list(found.progress) == sorted(found.progress, reverse=True)
+    assert found.cost == pytest.approx(np.square(found.point / size - 0.3).sum())
 
 
 def test_the_improved_form_escapes_more_local_minima():

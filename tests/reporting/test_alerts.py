@@ -11,10 +11,11 @@ from denox_cloud.alerts.settings import AlertSettings
 from denox_cloud.alerts.webhook import Webhook
 from denox_cloud.retraining import runs
 from denox_cloud.rollout.registry import registry_of
-from denox_cloud.running.home import free_port, make_home, open_home
+from denox_cloud.running.home import make_home, open_home
 from denox_cloud.running.supervisor import running
 from denox_cloud.store import add_event, save_site, store_batches
 from tests.support.cloud import START, batch_of, make_site, until
+from tests.support.ports import reserved_port
 
 SITE = make_site("kiln <!all>", limits=[{"tag": "nox", "max": 50, "average": "1h"}])
 
@@ -129,7 +130,7 @@ def test_a_failed_retraining_alerts_and_a_finished_one_does_not(home, receiver):
 def test_alerts_wait_for_a_receiver_that_is_down_and_one_refusal_blocks_no_other(home, receiver, caplog):
     happen(home, *((minute, "alarm", "exceedance nox 1h") for minute in (10, 70)))
     keys = {"kinds": ["exceedance"]}
-    look(home, url=f"http://127.0.0.1:{free_port()}/secret", **keys)
+    look(home, url=f"http://127.0.0.1:{reserved_port()}/secret", **keys)
     receiver.status = lambda body: 302 if "10" in body["detail"] else 200
     look(home, LONGEST_RETRY, **keys)
     look(home, LONGEST_RETRY, **keys)

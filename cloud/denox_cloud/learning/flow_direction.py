@@ -4,8 +4,6 @@ After Karami and others, as paper 001 restates it. That paper's eq. 4 has lost i
 so the radius here is what was meant: (r1 * random point - r2 * flow) * |best - flow| * W.
 """
 
-import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,9 +20,6 @@ Cost = Callable[[Floats], ArrayLike]
 class Minimum:
     point: Floats
     cost: float
-    evaluations: int
-    progress: tuple[float, ...]
-    """The least cost after each iteration."""
 
 
 def flow_direction(
@@ -37,26 +32,22 @@ def flow_direction(
     neighbours: int = 4,
     iterations: int = 100,
     start: ArrayLike | None = None,
-    deadline: float = math.inf,
     seed: int = 0,
 ) -> Minimum:
     """Minimise `cost` from `low` to `high`. No point outside the box is ever tried.
 
     `improved` adds the chaotic start and the iterated local search. `start` is one point known to be good.
-    No iteration begins after `deadline`, a `time.monotonic()` value.
     """
     random, low, high = np.random.default_rng(seed), np.asarray(low, float), np.asarray(high, float)
     if low.ndim != 1 or low.shape != high.shape or not (low <= high).all():
         raise ValueError("low and high must be vectors of one length, with low at most high")
-    width, evaluations, progress = high - low, 0, []
+    width = high - low
 
     # The search runs in the unit cube, so that no dimension's unit counts for more than another's.
     def placed(points: Floats) -> Floats:
         return np.minimum(low + points * width, high)
 
     def costs_of(points: Floats) -> Floats:
-        nonlocal evaluations
-        evaluations += len(points)
         costs = np.asarray(cost(placed(points)), float)
         return np.where(np.isnan(costs), np.inf, costs)
 
@@ -65,8 +56,6 @@ def flow_direction(
         points[0] = np.clip((start - low) / np.where(width, width, 1), 0, 1)
     costs = costs_of(points)
     for iteration in range(iterations):
-        if time.monotonic() > deadline:
-            break
         done = iteration / iterations
         around = _neighbours(random, points, points[costs.argmin()], neighbours, done)
         around_costs = costs_of(around.reshape(-1, len(low))).reshape(flows, neighbours)
@@ -80,8 +69,7 @@ def flow_direction(
             points[best], costs[best] = _local_search(
                 random, costs_of, points[best], costs[best], flows, done
             )
-        progress.append(float(costs.min()))
-    return Minimum(placed(points[costs.argmin()]), float(costs.min()), evaluations, tuple(progress))
+    return Minimum(placed(points[costs.argmin()]), float(costs.min()))
 
 
 def _chaotic(random: np.random.Generator, count: int, dimensions: int) -> Floats:
