@@ -9,7 +9,8 @@ from denox_shared.model import Errors, Transform
 from denox_shared.site import Site
 from denox_shared.table import History
 
-TAIL_SPAN = 7 * MINUTE
+TAIL_SPAN = 10 * MINUTE
+"""About how long an upset takes to be seen and made up."""
 BELL_CURVE = (1.28, 2.58)
 
 

@@ -17,8 +17,10 @@ from denox_shared.arrays import Floats
 from denox_shared.durations import MINUTE
 from denox_shared.site import Limit, Site
 
-TRAVEL_PRICE = 0.05
+TRAVEL_PRICE = 0.06
 """Of a minute's move that shifts the tag by a usual forecast error, in the reagent that this shift takes."""
+SOON = 3 * MINUTE
+"""A move is priced by the share of it that shows this soon, since a slow catalyst needs larger moves."""
 
 
 class Formulation:
@@ -33,16 +35,19 @@ class Formulation:
         ]
         self.estimators = list(dict.fromkeys(each.estimator for each in self._limits))
         """Those of the limited tags that a dose moves."""
-        self._influence = {}
+        self._influence, self._soon = {}, {}
         knots = len(horizon.knots)
         for estimator in self.estimators:
-            moved_by = {
-                each.response.setpoint: horizon.influence(each.response) for each in estimator.effects
-            }
+            responses = {each.response.setpoint: each.response for each in estimator.effects}
             nothing = np.zeros((len(horizon.cells), knots))
             self._influence[estimator.tag] = np.hstack(
-                [moved_by.get(name, nothing) for name in site.setpoints]
+                [
+                    horizon.influence(responses[name]) if name in responses else nothing
+                    for name in site.setpoints
+                ]
             )
+            lags = [responses[name].lag_s if name in responses else np.inf for name in site.setpoints]
+            self._soon[estimator.tag] = -np.expm1(-max(SOON, site.cycle) / np.array(lags))
         self._moves = np.kron(np.eye(len(site.setpoints)), np.eye(knots) - np.eye(knots, k=-1))
         self._travel = TRAVEL_PRICE * (MINUTE / site.cycle) ** 2 / horizon.gaps
         self._last_rank = max(each.rank for each in self._limits)
@@ -73,7 +78,9 @@ class Formulation:
             price = shares @ (leverage > 0) / leverage.sum()
             weights *= price * RESCUE_PRICE ** (self._last_rank - each.rank)
             risks.append(Risk(estimator.transform, unmoved, influence, rows, offsets, weights))
-            travel = np.maximum(travel, -slopes * (price * leverage.sum() / each.usual_error))
+            usual_error = each.per_level * each.margin.usual_error()
+            shift = -slopes * self._soon[estimator.tag] / usual_error
+            travel = np.maximum(travel, shift * (price * leverage.sum()))
         durations = horizon.durations.copy()
         durations[-1] += reach - horizon.length
         quadratic = (self._moves.T * (travel[:, None] * self._travel).ravel()) @ self._moves
@@ -101,7 +108,7 @@ def _imbalance(setpoints: list[str], estimators: Sequence[Estimator]) -> tuple[F
         sides = [each.response for each in estimator.effects if each.response.slope < 0]
         if len(sides) > 1:
             at = [setpoints.index(side.setpoint) for side in sides]
-            usual[at] = np.log([estimator.transform.typical / side.gain_per_slope for side in sides])
+            usual[at] = np.log([side.typical_dose(estimator.transform) for side in sides])
             slopes = -np.array([side.slope for side in sides])
             price[np.ix_(at, at)] += (np.diag(slopes) - np.outer(slopes, slopes) / slopes.sum()) / 2
     return price, usual

@@ -11,6 +11,7 @@ import numpy as np
 from denox_edge.control.account import Account
 from denox_edge.control.estimator import Estimator
 from denox_edge.control.horizon import FEWEST_CYCLES, Horizon
+from denox_edge.control.margin import Margin
 from denox_shared.arrays import Floats
 from denox_shared.durations import MINUTE
 from denox_shared.site import Site
@@ -19,14 +20,8 @@ RESCUE_PRICE = 10.0
 """The most that is paid to lower an average, as a multiple of the reagent that this usually takes."""
 SOFTNESS = 0.3
 """The price grows by a factor e over this share of the margin."""
-MARGIN = 1.36
-"""On the forecast errors that come too late to be made up, since earlier ones are made up only in part."""
-LAG_SHARE, REACTION = 0.15, 2 * MINUTE
-"""With the dead time, they say how late is too late."""
-EARLY_SHARE, BLIND_SHARE = 0.03, 0.5
-"""How much an earlier cycle and a blind cycle count, beside one that is too late."""
-NOISE_SHARE = 0.8
-"""Of the one-step forecast error, taken as the analyser's noise."""
+LOST_BY = 1.5
+"""Margins by which the best plan must miss before an average is given up, since the forecast may be wrong."""
 MARGIN_RANGE = (0.002, 0.6)
 """As shares of the limit."""
 CERTIFIED_SHARE = 0.2
@@ -36,27 +31,21 @@ PEAK_SPAN = 20 * MINUTE
 
 class LimitRisk:
     def __init__(self, site: Site, horizon: Horizon, account: Account, estimator: Estimator) -> None:
-        assert estimator.errors
         self.account, self.estimator = account, estimator
         self._cycle, self._horizon, self._limit = site.cycle, horizon, account.limit
         self.rank = self._limit.rank or (1 if site.tags[self._limit.tag].role == "slip" else 2)
-        self.per_level = self.usual_error = math.nan
-        """In the permit's unit: a unit of the transformed tag at the limit, and a cycle's forecast error."""
+        self.per_level = math.nan
+        """A unit of the transformed tag at the limit, in the permit's unit."""
         self.lost = False
         """Whether no dose can save the present average."""
         self._length = self._limit.average / site.cycle
         self._sliding = self._limit.rolling or self._length < FEWEST_CYCLES
-        main = max((each.response for each in estimator.effects), key=lambda response: abs(response.slope))
-        self._too_late = max((main.dead_time_s + LAG_SHARE * main.lag_s + REACTION) / site.cycle, 1)
-        # Beyond the forecaster's reach, errors are taken to keep growing at the same rate.
-        self._summed_over = np.r_[0, estimator.horizons, 1e4 * estimator.horizons[-1]]
-        self._summed = np.r_[0, estimator.errors.summed, 1e4 * estimator.errors.summed[-1]]
-        self._quantile = MARGIN * max(estimator.errors.quantile(self._limit.share), 0)
+        self.margin = Margin(site, self._limit, estimator)
         self._present = (np.empty(0), 0.0, 0.0)
 
         # A dose cannot shape a spike that is quicker than its own lag, so `peak` binds on a running mean.
         span, peak = site.cycles(PEAK_SPAN), self._limit.highest_aim
-        after = main.dead_time_s // site.cycle + np.unique(np.arange(5) * span // 2)
+        after = math.floor(self.margin.dead_time) + np.unique(np.arange(5) * span // 2)
         softness = max((peak - self._limit.max) / 8, 0.005 * self._limit.max) * span
         self._peak_cover = horizon.cover(after, after + span)
         self._peaks = np.outer([softness - peak * span, softness, 0.5], np.ones(len(after)))
@@ -101,17 +90,11 @@ class LimitRisk:
             )
         return np.concatenate(books, axis=1)
 
-    def _margins(self, after: Floats, until: Floats, caution: float) -> Floats:
-        """How far under the limit to aim each sum. It shrinks as the average's cycles run out."""
-        left, estimator = until - after, self.estimator
-        blind = estimator.blind + estimator.purges.coming(until, self._too_late)
-        early = np.maximum(np.minimum(left, self._length) - self._too_late, 0)
-        exposed = self._too_late + BLIND_SHARE * blind + EARLY_SHARE * early
-        to_end, to_start = np.interp([exposed, exposed - self._length], self._summed_over, self._summed)
-        spread = np.hypot(to_end - to_start, NOISE_SHARE * self._summed[1] * math.sqrt(self._length))
-        size = self._quantile * caution * self.account.caution * self.estimator.error_ratio * self.per_level
+    def _margins(self, left: Floats, until: Floats, caution: float) -> Floats:
+        """How far under the limit to aim each sum."""
+        sizes = self.margin.sizes(left, until) * (caution * self.account.caution * self.per_level)
         least, most = (share * self._limit.max * self._length for share in MARGIN_RANGE)
-        return np.minimum(np.maximum(size * spread, least), most) * np.maximum(left / self._length, 1)
+        return np.minimum(np.maximum(sizes, least), most) * np.maximum(left / self._length, 1)
 
     def rows(
         self, time: float, delay: float, reach: float, extremes: Floats, caution: float
@@ -119,15 +102,12 @@ class LimitRisk:
         """Rows, offsets and weights for `Risk`. `extremes` are the tag under least and most reagent."""
         limit, basis, estimator = self._limit, self.account.basis, self.estimator
         self.per_level = basis * float(estimator.transform.slope(limit.max / basis))
-        summed = float(np.interp(self._too_late, self._summed_over, self._summed))
-        self.usual_error = self.per_level * estimator.error_ratio * summed / self._too_late
-
         after, until, banked, count, shares = self._books(time, delay, reach)
         cover, left = self._horizon.cover(after, until), until - after
-        margins = self._margins(after, until, caution)
+        margins = self._margins(left, until, caution)
         if self._sliding:
             margins *= np.clip((count + left) / self._length, 0.02, 1)
-        lost = banked + ((extremes * basis - limit.max) @ cover.T).min(axis=0) > 0
+        lost = banked + ((extremes * basis - limit.max) @ cover.T).min(axis=0) > LOST_BY * margins
         self._present, self.lost = (cover[0], float(banked[0]), float(count[0] + left[0])), bool(lost[0])
         # An average that no dose can save is not chased: its remaining cycles only keep to the limit.
         owed = np.where(

@@ -57,6 +57,10 @@ class Response(Part):
     def gain(self) -> float | None:
         return self.slope * self.gain_per_slope if self.identified else None
 
+    def typical_dose(self, transform: Transform) -> float:
+        """The median of the history's flow."""
+        return transform.typical / self.gain_per_slope
+
     def kept(self, cycle: float) -> float:
         """The share of the way still to go that is left after one more cycle."""
         return math.exp(-cycle / self.lag_s)
