@@ -1,134 +1,99 @@
 """denox beside the PIDs on the simulated plants. Every figure that it prints is simulated.
 
-    python benchmarks/control.py [reference] [ageing] [identification] [families] [permits] [year]
-
-Each model is trained with default settings on 21 days of as-found history, and run on other weather.
-Baselines are slow and never change, so DENOX_BENCH_CACHE may name a folder that keeps them between runs.
+python -m benchmarks.control [reference] [families] [year] [permits] [ageing] [identification]
 """
 
 import argparse
-import os
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from joblib import Memory
 from matplotlib.figure import Figure
-from threadpoolctl import threadpool_limits
 
+from benchmarks.closed_loop import HISTORY_SEED, UNSEEN_DRAWS, Case, baseline, denox, show, workers
 from denox_cloud.learning.identify import identify
 from denox_cloud.learning.inputs import running
-from denox_cloud.learning.train import train
-from denox_cloud.reports.comparison import as_text
-from denox_edge.control.controller import Controller
 from denox_shared.readings import Quality, check_history
-from denox_simulator.baselines import best_pid, floor, run_pid
-from denox_simulator.plants import DOSING_KINDS, make_plant
-from denox_simulator.rig import run
-from denox_simulator.scoring import Score, score
+from denox_simulator.plants import DOSING_KINDS
 from denox_simulator.truth import true_gain
 from denox_simulator.unit import Unit
-
-HISTORY_SEED, WEATHER_SEED = 200, 201
-UNSEEN_DRAWS = range(11, 16)
-"""The controller's constants were chosen on draws 0 to 2."""
-cached = Memory(os.environ.get("DENOX_BENCH_CACHE"), verbose=0).cache
-
-
-@dataclass(frozen=True)
-class Case:
-    kind: str
-    draw: int = 0
-    days: float = 14
-    ageing: bool = False
-    limit: tuple = ()
-    """Keys that replace those of the NOx limit."""
-    slip_limit: float | None = None
-
-    def plant(self, days, seed):
-        plant = make_plant(self.kind, days, seed, self.draw)
-        tags, limits = plant.site_table["tags"], [plant.site_table["limits"][0] | dict(self.limit)]
-        if self.slip_limit:
-            tags = tags | {"slip": {"role": "slip", "unit": "ppm"}}
-            limits.append({"tag": "slip", "max": self.slip_limit, "average": "1h", "share": 0.995})
-        return plant.with_site(tags=tags, limits=limits)
-
-    def weather(self):
-        plant = self.plant(self.days, WEATHER_SEED)
-        return plant.ageing(0.25, days=4, from_day=1) if self.ageing else plant
-
-
-@dataclass(frozen=True)
-class Outcome:
-    score: Score
-    averages: list
-    vetoes: int
-    hand_backs: int
-    dose_by_minute: np.ndarray
-
-
-@cached
-def baseline(case, name):
-    plant = case.weather()
-    if name == "floor":
-        return floor(plant)
-    tuning = None if name == "as_found" else best_pid(plant, trimmed=name == "trimmed_pid")
-    return score(plant.site, run_pid(plant, tuning))
-
-
-def denox(case):
-    history_plant, plant = case.plant(21, HISTORY_SEED), case.weather()
-    controller = Controller(plant.site, train(plant.site, Unit(history_plant).record()).model)
-    unit = Unit(plant)
-    for _ in run(unit, controller):
-        pass
-    trace = unit.trace()
-    dose = trace.flow.sum(axis=1).reshape(-1, 60)
-    return Outcome(
-        score(plant.site, trace),
-        trace.averages(plant.site),
-        controller.vetoes,
-        unit.dcs.sheds,
-        dose.mean(axis=0),
-    )
 
 
 def compared(case, names):
     return denox(case), *(baseline(case, name) for name in names)
 
 
-def show(title, *rows):
-    print(f"\n{title}\n{as_text([[str(cell) for cell in row] for row in rows])}", flush=True)
-
-
 def reference(pool, _):
     names = ("floor", "as_found", "tuned_pid", "trimmed_pid")
-    rows = [
-        (
-            "Plant",
-            "Controller",
-            "Compliance",
-            "Reagent",
-            "Waste",
-            "Slip",
-            "p99",
-            "Travel",
-            "Vetoes",
-            "Hand-backs",
-        )
-    ]
-    cases = [Case(kind) for kind in DOSING_KINDS]
-    for case, (ours, least, *others) in zip(
-        cases, pool.map(partial(compared, names=names), cases), strict=True
-    ):
+    rows = [("Plant", "Controller", "Compliance", "Reagent", "Waste", "Slip", "p99", "Travel", "Vetoes")]
+    runs = pool.map(partial(compared, names=names), map(Case, DOSING_KINDS))
+    for kind, (ours, least, *others) in zip(DOSING_KINDS, runs, strict=True):
         for name, each in zip(("denox", *names[1:]), (ours.score, *others), strict=True):
-            figures = (
-                f"{each.compliance:.1%} {each.reagent:.2f} {each.waste(least) / least:.2%} {each.slip:.2f}"
-            )
-            guard = (ours.vetoes, ours.hand_backs) if name == "denox" else ("", "")
-            rows.append((case.kind, name, *figures.split(), f"{each.peak:.1f}", f"{each.travel:.2f}", *guard))
+            use = (f"{each.compliance:.1%}", f"{each.reagent:.2f}", f"{each.waste(least) / least:.2%}")
+            rest = (f"{each.slip:.2f}", f"{each.peak:.1f}", f"{each.travel:.2f}")
+            rows.append((kind, name, *use, *rest, ours.vetoes if name == "denox" else ""))
     show("Reference plants, 14 days. Waste is reagent above the floor.", *rows)
+
+
+def _against_pids(ours, least, tuned, trimmed):
+    waste = ours.waste(least)
+    others = (ours.travel / tuned.travel, ours.peak / tuned.peak, ours.slip / tuned.slip)
+    return waste / tuned.waste(least), waste / trimmed.waste(least), *others
+
+
+def families(pool, arguments):
+    ratios = ("Waste/tuned", "Waste/trimmed", "Travel/tuned", "p99/tuned", "Slip/tuned")
+    rows, doses = [("Kind", "Draw", "Compliance", *ratios, "Vetoes", "Hand-backs")], {}
+    work = partial(compared, names=("floor", "tuned_pid", "trimmed_pid"))
+    pending = {kind: pool.map(work, [Case(kind, draw) for draw in UNSEEN_DRAWS]) for kind in DOSING_KINDS}
+    for kind, runs in ((kind, list(each)) for kind, each in pending.items()):
+        figures = [(ours.score.compliance, *_against_pids(ours.score, *others)) for ours, *others in runs]
+        guard = [(ours.vetoes, ours.hand_backs) for ours, *_ in runs]
+        figures, guard = [*figures, np.mean(figures, axis=0)], [*guard, np.sum(guard, axis=0)]
+        for draw, (share, *rest), counts in zip([*UNSEEN_DRAWS, "all"], figures, guard, strict=True):
+            rows.append((kind, draw, f"{share:.2%}", *(f"{ratio:.2f}" for ratio in rest), *counts))
+        doses[kind] = np.mean([ours.dose_by_minute / ours.score.reagent for ours, *_ in runs], axis=0)
+    show("Unseen draws, 14 days each. A kind's ratios are means over its draws.", *rows)
+    swings = [(kind, f"{min(dose) - 1:+.1%}", f"{max(dose) - 1:+.1%}") for kind, dose in doses.items()]
+    show("Mean dose by minute of the hour, from its average.", ("Kind", "Lowest", "Highest"), *swings)
+    if arguments.plot:
+        _plot(doses, arguments.plot)
+
+
+def _plot(doses, path):
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    axes = figure.subplots()
+    for kind, dose in doses.items():
+        axes.plot(100 * (dose - 1), label=kind)
+    axes.set(xlabel="Minute of the hour", ylabel="Mean dose, % from its average", ylim=(-10, 10))
+    axes.legend(ncols=4, frameon=False)
+    figure.savefig(path, dpi=100, metadata={"Software": None})
+
+
+def _limits_table(pool, title, cases):
+    rows = [("Case", "Limit", "Averages", "Missed", "Mean / limit", "Worst / limit", "In control", "Vetoes")]
+    for (name, case), ours in zip(cases.items(), pool.map(denox, cases.values()), strict=True):
+        for limit, each in zip(case.plant(1, 0).site.limits, ours.averages, strict=True):
+            ratios = (f"{summary(each.mean) / limit.max:.3f}" for summary in (np.mean, np.max))
+            counts = (len(each.mean), each.exceeds.sum())
+            rows.append((name, limit.label, *counts, *ratios, f"{ours.score.in_control:.3%}", ours.vetoes))
+    show(title, *rows)
+
+
+def year(pool, _):
+    default_share = (("share", 0.999),)
+    cases = {kind: Case(kind, UNSEEN_DRAWS[0], days=365, limit=default_share) for kind in DOSING_KINDS}
+    _limits_table(pool, "A year at the default share, with no retraining.", cases)
+
+
+def permits(pool, _):
+    cases = {
+        "cement, daily": Case("cement", days=7, limit=(("average", "1d"),)),
+        "sludge, half-hourly": Case("sludge", days=7, limit=(("average", "30min"),)),
+        "glass, rolling hour": Case("glass", days=7, limit=(("rolling", True),)),
+        "cement, slip binds": Case("cement", days=7, slip_limit=14),
+        "coal, two sides": Case("coal-two-sided", days=7),
+    }
+    _limits_table(pool, "Other permits, 7 days each.", cases)
 
 
 def ageing(pool, _):
@@ -140,7 +105,7 @@ def ageing(pool, _):
     show("A quarter of the catalyst's activity lost over days 2 to 5 of 7, with no retraining.", *rows)
 
 
-def gain_ratio(case, manual):
+def _gain_ratio(case, manual):
     plant = case.plant(21, HISTORY_SEED)
     history = Unit(plant, manual=manual).record()
     good = check_history(plant.site, history).keeping(Quality.GOOD)
@@ -152,91 +117,17 @@ def identification(pool, _):
     draws, rows = (0, *UNSEEN_DRAWS), []
     for manual in (True, False):
         for kind in DOSING_KINDS:
-            ratios = pool.map(partial(gain_ratio, manual=manual), [Case(kind, draw) for draw in draws])
+            ratios = pool.map(partial(_gain_ratio, manual=manual), [Case(kind, draw) for draw in draws])
             rows.append((kind, "some" if manual else "none", *ratios))
     show("Identified gain over the true gain; - is not identified.", ("Plant", "Manual", *draws), *rows)
 
 
-def families(pool, arguments):
-    header = (
-        "Compliance",
-        "Worst draw",
-        "Waste/tuned",
-        "Waste/trimmed",
-        "Travel/tuned",
-        "p99/tuned",
-        "Slip/tuned",
-    )
-    rows, figure = [("Kind", *header, "Vetoes", "Hand-backs")], Figure(figsize=(8, 3), layout="constrained")
-    axes, draws = figure.subplots(), UNSEEN_DRAWS[: arguments.draws]
-    for kind in DOSING_KINDS:
-        work = partial(compared, names=("floor", "tuned_pid", "trimmed_pid"))
-        ours, least, tuned, trimmed = zip(*pool.map(work, [Case(kind, d) for d in draws]), strict=True)
-        scores = [each.score for each in ours]
-        shares = [each.compliance for each in scores]
-        ratios = [
-            [
-                (
-                    a.waste(f) / b.waste(f),
-                    a.waste(f) / c.waste(f),
-                    a.travel / b.travel,
-                    a.peak / b.peak,
-                    a.slip / b.slip,
-                )
-            ]
-            for a, b, c, f in zip(scores, tuned, trimmed, least, strict=True)
-        ]
-        means = (f"{ratio:.2f}" for ratio in np.mean(ratios, axis=(0, 1)))
-        guard = (sum(each.vetoes for each in ours), sum(each.hand_backs for each in ours))
-        rows.append((kind, f"{np.mean(shares):.2%}", f"{min(shares):.1%}", *means, *guard))
-        doses = np.mean([each.dose_by_minute / each.dose_by_minute.mean() for each in ours], axis=0)
-        axes.plot(100 * (doses - 1), label=kind)
-    show(
-        f"{len(draws)} unseen draws of each kind, 14 days each. Ratios are means over the draws.",
-        *rows,
-    )
-    if arguments.plot:
-        axes.set(xlabel="Minute of the hour", ylabel="Mean dose, % from its average", ylim=(-10, 10))
-        axes.legend(ncols=4, frameon=False)
-        figure.savefig(arguments.plot, dpi=100)
-
-
-def limits_table(pool, title, cases):
-    rows = [("Case", "Limit", "Averages", "Missed", "Mean / limit", "Worst / limit", "In control", "Vetoes")]
-    for (name, case), ours in zip(cases.items(), pool.map(denox, cases.values()), strict=True):
-        for limit, each in zip(case.plant(1, 0).site.limits, ours.averages, strict=True):
-            ratios = (f"{summary(each.mean) / limit.max:.3f}" for summary in (np.mean, np.max))
-            control = f"{ours.score.in_control:.2%}"
-            rows.append(
-                (name, limit.label, len(each.mean), each.exceeds.sum(), *ratios, control, ours.vetoes)
-            )
-    show(title, *rows)
-
-
-def permits(pool, _):
-    cases = {
-        "cement, daily": Case("cement", days=7, limit=(("average", "1d"),)),
-        "sludge, half-hourly": Case("sludge", days=7, limit=(("average", "30min"),)),
-        "glass, rolling hour": Case("glass", days=7, limit=(("rolling", True),)),
-        "cement, slip binds": Case("cement", days=7, slip_limit=14),
-        "coal, two sides": Case("coal-two-sided", days=7),
-    }
-    limits_table(pool, "Other permits, 7 days each.", cases)
-
-
-def year(pool, _):
-    cases = {kind: Case(kind, days=365, limit=(("share", 0.999),)) for kind in DOSING_KINDS}
-    limits_table(pool, "A year at the default share, with no retraining.", cases)
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reference, ageing, identification, families, permits, year)}
+    parts = {part.__name__: part for part in (reference, families, year, permits, ageing, identification)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["reference"], help=", ".join(parts))
     parser.add_argument("--plot", help="where `families` draws dose by minute of the hour")
-    parser.add_argument("--draws", type=int, default=len(UNSEEN_DRAWS), help="of each kind, for `families`")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    with ProcessPoolExecutor(options.jobs, initializer=threadpool_limits, initargs=(1,)) as workers:
+    with workers() as pool:
         for part in options.parts:
-            parts[part](workers, options)
+            parts[part](pool, options)

@@ -1,0 +1,92 @@
+"""One simulated plant under denox and under each baseline.
+
+Each model is trained with default settings on 21 days of as-found history, and run on other weather.
+Baselines are slow and never change, so DENOX_BENCH_CACHE may name a folder that keeps them between runs.
+"""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import Memory
+from threadpoolctl import threadpool_limits
+
+from denox_cloud.learning.train import train
+from denox_cloud.reports.comparison import as_text
+from denox_edge.control.controller import Controller
+from denox_simulator.baselines import best_pid, floor, run_pid
+from denox_simulator.plants import make_plant
+from denox_simulator.rig import run
+from denox_simulator.scoring import Score, score
+from denox_simulator.unit import Unit
+
+HISTORY_SEED, WEATHER_SEED = 200, 201
+UNSEEN_DRAWS = range(21, 26)
+"""The controller's constants were chosen on draws 0 to 4."""
+cached = Memory(os.environ.get("DENOX_BENCH_CACHE"), verbose=0).cache
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: str
+    draw: int = 0
+    days: float = 14
+    ageing: bool = False
+    limit: tuple = ()
+    """Keys that replace those of the NOx limit."""
+    slip_limit: float | None = None
+
+    def plant(self, days, seed):
+        plant = make_plant(self.kind, days, seed, self.draw)
+        tags, limits = plant.site_table["tags"], [plant.site_table["limits"][0] | dict(self.limit)]
+        if self.slip_limit:
+            tags = tags | {"slip": {"role": "slip", "unit": "ppm"}}
+            limits.append({"tag": "slip", "max": self.slip_limit, "average": "1h", "share": 0.995})
+        return plant.with_site(tags=tags, limits=limits)
+
+    def weather(self):
+        plant = self.plant(self.days, WEATHER_SEED)
+        return plant.ageing(0.25, days=4, from_day=1) if self.ageing else plant
+
+
+@dataclass(frozen=True)
+class Outcome:
+    score: Score
+    averages: list
+    vetoes: int
+    hand_backs: int
+    dose_by_minute: np.ndarray
+
+
+@cached
+def baseline(case, name):
+    plant = case.weather()
+    if name == "floor":
+        return floor(plant)
+    tuning = None if name == "as_found" else best_pid(plant, trimmed=name == "trimmed_pid")
+    return score(plant.site, run_pid(plant, tuning))
+
+
+def trained(case, **options):
+    plant = case.plant(21, HISTORY_SEED)
+    return train(plant.site, Unit(plant).record(), **options).model
+
+
+def denox(case, model=None):
+    plant = case.weather()
+    controller, unit = Controller(plant.site, model or trained(case)), Unit(plant)
+    for _ in run(unit, controller):
+        pass
+    trace = unit.trace()
+    by_minute = trace.flow.sum(axis=1).reshape(-1, 60).mean(axis=0)
+    guard = (controller.vetoes, unit.dcs.sheds)
+    return Outcome(score(plant.site, trace), trace.averages(plant.site), *guard, by_minute)
+
+
+def workers():
+    return ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,))
+
+
+def show(title, *rows):
+    print(f"\n{title}\n{as_text([[str(cell) for cell in row] for row in rows])}", flush=True)
