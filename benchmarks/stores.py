@@ -91,7 +91,8 @@ def compare(description, measure):
             home = console_home(folder / "home", database=server and server.new_database())
             fill(home.db, size)
             found.append(measure(home, size, server))
-    print(f"Small: {SIZES[0]}. Large: {SIZES[1]}.\n")
+    for label, size in zip(("Small", "Large"), SIZES, strict=True):
+        print(f"{label}: {', '.join(f'{count:,} {what}' for what, count in size._asdict().items())}.\n")
     print("| | Small: s | CPU s | Large: s | CPU s |\n|---|---|---|---|---|")
     for name in found[0]:
         print(f"| {name} | {' | '.join(f'{seconds:.3f}' for each in found for seconds in each[name])} |")

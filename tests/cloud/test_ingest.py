@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -5,11 +6,14 @@ import pytest
 from sqlalchemy.exc import DBAPIError
 
 from denox_cloud import store
+from denox_cloud.alerts.service import raise_alerts
+from denox_cloud.alerts.settings import AlertSettings
 from denox_cloud.ingest import service
 from denox_cloud.ingest.intake import Message, retry_aside, take
 from denox_cloud.store import aside
-from denox_shared.messages import Batch, announcement, batch_id, encode
-from tests.support.cloud import batch_of, make_site
+from denox_cloud.store.tables import alerts
+from denox_shared.messages import Batch, Event, announcement, batch_id, encode
+from tests.support.cloud import START, batch_of, make_site
 
 KILN, BOILER = make_site(), make_site("boiler")
 
@@ -81,6 +85,17 @@ def test_a_failed_commit_is_not_answered_and_leaves_nothing(db):
     with pytest.raises(DBAPIError):
         next(take(db, [Message("kiln", encode(batch_of(KILN, [0])))]))
     assert (store.count_cycles(db, "kiln"), aside.list_aside(db)) == (0, [])
+
+
+def test_alerts_search_a_sites_events_again_once_a_batch_has_come(db):
+    settings, searched = AlertSettings(url="http://127.0.0.1:1"), {}
+    for hour in (1, 2):
+        alarm = Event(START + 3600 * hour, "alarm", "exceedance nox 1h", "It is likely.")
+        refusals(db, "kiln", encode(replace(batch_of(KILN, [60 * hour]), events=[alarm])))
+        searched = raise_alerts(db, settings, time.time(), time.time(), searched)
+        with db.connect() as connection:
+            assert len(connection.execute(alerts.select()).all()) == hour
+    assert list(searched.values()) == [store.find_site(db, "kiln").last_seen]
 
 
 def test_a_retry_stores_what_can_now_be_read(db):

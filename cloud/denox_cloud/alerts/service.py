@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Mapping
 
 from sqlalchemy import Engine, select, update
 
@@ -23,13 +24,20 @@ FIRST_RETRY, LONGEST_RETRY = 30.0, 600.0
 MOST_AT_ONCE = 50
 
 
-def raise_alerts(db: Engine, settings: AlertSettings, now: float, since: float) -> None:
-    for unit in store.list_sites(db):
-        waiting = {"site_id": unit.id, "attempts": 0, "due": now}
-        found = troubles(db, unit, settings, now, since)
-        if rows := [alert._asdict() | waiting | {"kind": alert.kind.value} for alert in found]:
-            with db.begin() as connection:
-                connection.execute(upsert(connection, alerts).on_conflict_do_nothing(), rows)
+def raise_alerts(
+    db: Engine, settings: AlertSettings, now: float, since: float, searched: Mapping[int, float] | None = None
+) -> dict[int, float]:
+    """Store what is new. Returns what to give the next look as `searched`."""
+    searched = dict(searched or {})
+    rows = [
+        alert._asdict() | {"site_id": site_id, "kind": alert.kind.value, "attempts": 0, "due": now}
+        for site_id, alert in troubles(db, settings, now, since, searched)
+        if alert.kind in settings.kinds
+    ]
+    if rows:
+        with db.begin() as connection:
+            connection.execute(upsert(connection, alerts).on_conflict_do_nothing(), rows)
+    return searched
 
 
 def deliver(db: Engine, webhook: Webhook, now: float) -> None:
@@ -66,11 +74,12 @@ def serve_alerts(home: Home, stopping: threading.Event) -> None:
     """Until `stopping` is set. With no [alerts] table it only waits, so that a container stays healthy."""
     settings, since = home.settings.alerts, time.time()
     webhook = settings and Webhook(settings)
+    searched: dict[int, float] = {}
     while True:
         try:
             alive()
             if settings and webhook:
-                raise_alerts(home.db, settings, time.time(), since)
+                searched = raise_alerts(home.db, settings, time.time(), since, searched)
                 deliver(home.db, webhook, time.time())
         except DATABASE_TROUBLE as error:
             log.error("No alert goes out while the database fails: %s", cause_of(error))

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import Engine, Row
+from sqlalchemy import Engine, Row, select
 
 from denox_cloud import store
 from denox_cloud.alerts.settings import AlertSettings, Kind
-from denox_cloud.retraining.runs import State, list_runs
+from denox_cloud.retraining.runs import State
 from denox_cloud.store import StoredSite
+from denox_cloud.store.tables import runs
 from denox_edge.control.decision import Mode
 from denox_shared.durations import DAY, HOUR
 from denox_shared.permit import block_edges
@@ -16,7 +17,6 @@ from denox_shared.site import Site
 
 LOOK_BACK = DAY
 MISSED_CYCLES = 3
-RECENT_RUNS = 10
 EXCEEDANCE = "exceedance "
 
 
@@ -27,24 +27,34 @@ class Alert(NamedTuple):
     text: str
 
 
-def troubles(db: Engine, unit: StoredSite, settings: AlertSettings, now: float, since: float) -> list[Alert]:
-    """`since` is when the cloud last began to listen: no gateway is to blame for silence before that."""
-    found = list(_failed_runs(db, unit, now))
-    if unit.last_seen is not None:
+def troubles(
+    db: Engine, settings: AlertSettings, now: float, since: float, searched: dict[int, float]
+) -> Iterator[tuple[int, Alert]]:
+    """Each behind its site's id.
+
+    `since` is when the cloud last began to listen: no gateway is to blame for silence before that.
+    `searched` remembers each site's `last_seen`, since only a further batch can bring further events.
+    """
+    yield from _failed_runs(db, now)
+    for unit in store.list_sites(db):
+        if unit.last_seen is None:
+            continue
         if now - max(unit.last_seen, since) > max(settings.silent_after, MISSED_CYCLES * unit.site.cycle):
             text = "The gateway has sent nothing since then."
-            found.append(Alert(Kind.SILENCE, f"{unit.last_seen:.3f}", unit.last_seen, text))
-        if now - unit.last_seen < LOOK_BACK:
-            found += _from_events(db, unit, now)
-    return [alert for alert in found if alert.kind in settings.kinds]
+            yield unit.id, Alert(Kind.SILENCE, f"{unit.last_seen:.3f}", unit.last_seen, text)
+        if now - unit.last_seen < LOOK_BACK and searched.get(unit.id) != unit.last_seen:
+            yield from ((unit.id, alert) for alert in _from_events(db, unit, now))
+            searched[unit.id] = unit.last_seen
 
 
-def _failed_runs(db: Engine, unit: StoredSite, now: float) -> Iterator[Alert]:
-    for run in list_runs(db, unit.name, RECENT_RUNS):
-        # A run's time is that of its request, and it may have queued for long.
-        if run["status"] == State.FAILED and now - run["time"] < 7 * LOOK_BACK:
-            text = f"Retraining run {run['id']} failed, and the present model stays. {run['outcome']}"
-            yield Alert(Kind.RETRAINING, str(run["id"]), run["time"], text)
+def _failed_runs(db: Engine, now: float) -> Iterator[tuple[int, Alert]]:
+    # A run's time is that of its request, and it may have queued for long.
+    query = select(runs).where(runs.c.status == State.FAILED.value, runs.c.time > now - 7 * LOOK_BACK)
+    with db.connect() as connection:
+        failed = connection.execute(query).all()
+    for run in failed:
+        text = f"Retraining run {run.id} failed, and the present model stays. {run.outcome}"
+        yield run.site_id, Alert(Kind.RETRAINING, str(run.id), run.time, text)
 
 
 def _from_events(db: Engine, unit: StoredSite, now: float) -> Iterator[Alert]:

@@ -77,5 +77,7 @@ def _cells(dialect: Dialect, column: Column[Any], array: pa.Array) -> list[Any]:
     """As the driver takes them."""
     is_numbers = isinstance(column.type, Numbers)
     cells = list(array.to_numpy(zero_copy_only=False)) if is_numbers else array.to_pylist()
-    bind = isinstance(column.type, Moment | Numbers) and column.type.dialect_impl(dialect).bind_processor(dialect)
+    bind = isinstance(column.type, Moment | Numbers) and column.type.dialect_impl(dialect).bind_processor(
+        dialect
+    )
     return list(map(bind, cells)) if bind else cells
