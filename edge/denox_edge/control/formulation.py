@@ -17,7 +17,7 @@ from denox_shared.arrays import Floats
 from denox_shared.durations import MINUTE
 from denox_shared.site import Limit, Site
 
-TRAVEL_PRICE = 0.06
+TRAVEL_PRICE = 0.07
 """Of a minute's move that shifts the tag by a usual forecast error, in the reagent that this shift takes."""
 SOON = 3 * MINUTE
 """A move is priced by the share of it that shows this soon, since a slow catalyst needs larger moves."""
