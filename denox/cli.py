@@ -1,5 +1,6 @@
 """The `denox` command."""
 
+import io
 import json
 import os
 import sys
@@ -51,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # Our problems are small, and a thread pool that shares a core with other work is many times slower.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show a tag's name
     from denox_shared.errors import BadInput, Failed
 
     try:

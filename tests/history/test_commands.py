@@ -1,5 +1,6 @@
 """`denox init`, `history` and `schema`, on files of our own and on the public data."""
 
+import io
 import json
 import tomllib
 
@@ -140,3 +141,15 @@ def test_the_wincc_log(denox, data, tmp_path):
     np.testing.assert_array_equal(history["Tag1"][:4], [np.nan, 20, 25, 30])
     assert not np.isnan(history.values[1:-1]).any()
     assert np.isnan(history.values[-1]).all()  # The panel was switched off.
+
+
+def test_a_newer_site_file_is_refused_for_its_format_and_not_for_its_new_keys(denox, tmp_path):
+    (site := tmp_path / "site.toml").write_text("format = 2\nnovelty = true\n")
+    assert "has format 2" in denox("history", tmp_path / "export.csv", "--site", site, status=2)
+
+
+def test_a_terminal_that_cannot_show_a_name_gets_it_escaped(tmp_path, monkeypatch):
+    (export := tmp_path / "export.csv").write_text(wide(header=("time", "nox", "氨")), encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["init", str(export)]) == 0
+    assert rb"\u6c28" in terminal.buffer.getvalue()

@@ -73,7 +73,7 @@ SAME = {
     "newest first": HEADER + "".join(ROWS[::-1]),
     "shuffled with repeats": HEADER + "".join(ROWS[n] for n in (3, 0, 5, 3, 1, 4, 2, 0)),
     "cut off": wide() + "2024-03-15 00:04:00,4",
-    "padding after a crash": wide() + "\0" * 50,
+    "padding after a crash": wide().replace("-0.5", "\u22120.5") + "\0" * 50,
     "a time column per tag": each_row("{0},{1},{0},{2}"),
     **{encoding: wide().encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32")},
 }
@@ -147,6 +147,11 @@ def test_a_garbled_byte_costs_one_cell(tmp_path):
     content = wide(header=("时间", "氮氧化物", "flow")).encode().replace(b"44.0", b"4\xff")
     history = read(tmp_path, content, tags='nox.column = "氮氧化物"')
     np.testing.assert_array_equal(history["nox"], [*NOX[:3], NAN, *NOX[4:]])
+
+
+def test_a_garbled_stamp_in_a_short_file_costs_one_row(tmp_path):
+    history = read(tmp_path, wide().replace("15 00:02", "15 0#:0#"))
+    np.testing.assert_array_equal(history["nox"], [*NOX[:4], NAN, NOX[5]])
 
 
 def test_files_without_stamps_follow_each_other(tmp_path):

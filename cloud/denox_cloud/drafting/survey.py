@@ -39,7 +39,7 @@ def survey(paths: Sequence[Path], options: HistoryOptions, zone: tzinfo) -> Surv
             for export in [export for export in exports if export.timed] or exports:
                 names = Counter(heading.name for heading in export.names.values())
                 for n, heading in export.names.items():
-                    samples = export.samples(n)
+                    samples = export.last_samples(n)
                     readings = samples.values[~np.isnan(samples.values)]
                     counts_rows = not export.long and n == 0 and (np.diff(readings) == 1).all()
                     if not len(readings) or counts_rows or TIME_HEADER.fullmatch(name_key(heading.name)):

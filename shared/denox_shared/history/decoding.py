@@ -29,7 +29,7 @@ def guess_encoding(path: Path, headers: Collection[str]) -> str:
         guess.encoding
         for guess in from_bytes(start, threshold=10, cp_isolation=USUAL_ENCODINGS + WIDE_ENCODINGS)
     ]
-    if "utf_8" in guesses and 0 not in start:
+    if "utf_8" in guesses and 0 not in start[:2]:
         return "utf_8"
     words = [word.casefold() for word in (*headers, *PLANT_WORDS.split()) if not word.isascii()]
 

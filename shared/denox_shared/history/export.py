@@ -169,4 +169,5 @@ class Export:
         samples = self.samples(name)
         if not self.long:
             self.grid.columns[name] = pa.chunked_array([pa.nulls(len(self.grid))])
+            pa.default_memory_pool().release_unused()
         return samples

@@ -36,7 +36,7 @@ def find_long_form(
     samples = grid.samples
     keys = {n: name_key(headings[n].name) for n in columns}
     columns = [n for n in columns if samples[n] and keys[n] not in KINDS]
-    numeric = [n for n in columns if mostly(is_number, samples[n][::4])]
+    numeric = [n for n in columns if mostly(is_number, samples[n])]
     text = [n for n in columns if n not in numeric]
     asked = set(map(name_key, wanted))
     values = [n for n in columns if _VALUE_HEADER.fullmatch(keys[n])]

@@ -22,6 +22,7 @@ _WITH_MARK = {
     mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d\d)*(?:[{other}' ]\d{{3}})+)(?:[{mark}](\d*))?")
     for mark, other in (".,", ",.")
 }
+_NOTHING = pa.scalar("")
 _PUNCTUATION = str.maketrans("\u2212\u2013\u2019", "--'")
 _SWITCH = dict.fromkeys(("true", "on", "yes", "active", "running", "open", "wahr", "ein", "是", "开"), 1.0)
 _SWITCH |= dict.fromkeys(
@@ -118,10 +119,17 @@ def _floats(cells: pa.Array | pa.ChunkedArray) -> Floats:
 def _from_text(cells: pa.Array | pa.ChunkedArray, mark: str, words: Counter[str]) -> tuple[Floats, Mask]:
     """Arrow converts the plain cells, a chunk at a time, and Python each distinct one of the rest."""
     values, (empty, odd) = np.empty(len(cells)), np.empty((2, len(cells)), dtype=bool)
-    rest, stop = [], 0
-    for chunk in map(pc.ascii_trim_whitespace, getattr(cells, "chunks", [cells])):
+    rest, stop, tidy = [], 0, mark == "."
+    for chunk in getattr(cells, "chunks", [cells]):
         part = slice(stop, stop := stop + len(chunk))
-        values[part], empty[part] = _plain_numbers(chunk, mark), pc.equal(chunk, "").fill_null(True)
+        if tidy:
+            try:
+                values[part], empty[part] = _floats(chunk), chunk.is_null()
+            except pa.ArrowInvalid:
+                tidy = False  # Failing is slow, so it is not risked again.
+        if not tidy:
+            chunk = pc.ascii_trim_whitespace(chunk)
+            values[part], empty[part] = _plain_numbers(chunk, mark), pc.equal(chunk, _NOTHING).fill_null(True)
         odd[part] = np.isnan(values[part]) & ~empty[part]
         if odd[part].any():
             rest.append(chunk.filter(odd[part]))
@@ -147,7 +155,7 @@ def _from_text(cells: pa.Array | pa.ChunkedArray, mark: str, words: Counter[str]
 def _plain_numbers(cells: pa.Array, mark: str) -> Floats:
     """NaN for a cell that is more than digits with a sign, the decimal mark and an exponent."""
     # Stripping is six times as quick as the pattern, but lets through the odd "-" that Arrow cannot convert.
-    digits = pc.equal(pc.ascii_ltrim(cells, f"0123456789-{mark}"), "")
+    digits = pc.equal(pc.ascii_ltrim(cells, f"0123456789-{mark}"), _NOTHING)
     if digits.false_count <= len(cells) // 10:
         with suppress(pa.ArrowInvalid):
             return _floats(_with_points(pc.if_else(digits, cells, None)))

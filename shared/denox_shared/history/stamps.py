@@ -71,11 +71,9 @@ def spelled_stamps(
     texts = cells.cast(pa.string()).fill_null("")
     if repeating:
         distinct = texts.dictionary_encode()
-        written, index = (
-            spelled_stamps(distinct.dictionary, options, zone, near, False),
-            distinct.indices.to_numpy(),
-        )
-        return Written(written.times[index], written.local[index])
+        once = spelled_stamps(distinct.dictionary, options, zone, near, repeating=False)
+        index = distinct.indices.to_numpy()
+        return Written(once.times[index], once.local[index])
     texts = pc.utf8_trim_whitespace(texts)
     written = _formatted(texts, options.time_format) if options.time_format else _iso(texts)
     return written or _freely_spelled(texts, options.date_order, zone, near)

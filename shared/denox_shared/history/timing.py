@@ -45,8 +45,9 @@ class RowTimes:
         return self.of(np.arange(len(self.times)))
 
 
-def mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
-    return bool(cells) and 2 * sum(map(test, cells)) > len(cells)
+def mostly(test: Callable[[str], bool], cells: list[str], share: float = 0.5) -> bool:
+    judged = cells[:: 1 + len(cells) // 32]
+    return sum(map(test, judged)) > share * len(judged)
 
 
 def find_time_columns(
@@ -56,8 +57,9 @@ def find_time_columns(
     if options.time_column is False:
         return []
     keys = [name_key(heading.name) for heading in headings]
-    dated = [n for n, cells in enumerate(grid.samples) if mostly(is_stamp, cells[::4])]
-    clocks = [n for n, cells in enumerate(grid.samples) if mostly(is_clock, cells[::4])]
+    # Badly garbled stamps are still stamps, and must not pass for a table without any.
+    dated = [n for n, cells in enumerate(grid.samples) if mostly(is_stamp, cells, share=0.3)]
+    clocks = [n for n, cells in enumerate(grid.samples) if mostly(is_clock, cells)]
     named = [n for n, key in enumerate(keys) if TIME_HEADER.fullmatch(key) and n not in taken]
     parts = [next((n for n, key in enumerate(keys) if key in names), -1) for names in PARTS] + [-1]
     if options.time_column is not None:
