@@ -71,7 +71,7 @@ def with_computed(site: Site, readings: Mapping[str, float]) -> dict[str, float]
 
 def with_computed_columns(site: Site, history: History) -> History:
     """The same for a history."""
-    if not any(tag.heat_loss for tag in site.tags.values()):
+    if not site.computed:
         return history
     columns = [efficiency(site, n, history) if tag.heat_loss else history[n] for n, tag in site.tags.items()]
     return replace(history, tags=tuple(site.tags), values=np.column_stack(columns))

@@ -1,6 +1,9 @@
 """The errors that a user sees as one message."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class BadInput(ValueError):
@@ -11,7 +14,7 @@ class Failed(RuntimeError):
     """Work that could not be done though the input was sound. The message names the cause."""
 
 
-def describe(error: ValidationError) -> str:
+def describe(error: "ValidationError") -> str:
     """Every problem that pydantic found, each behind the key that it concerns."""
     problems = []
     for problem in error.errors():

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
-from denox_shared.errors import BadInput, describe
+from denox_shared.documents import content_of, parse_document
+from denox_shared.errors import BadInput
 from denox_shared.files import replacing
 from denox_shared.model.part import Part
 from denox_shared.site import Site
 
-FORMAT = 1
 LARGEST_FILE = 10_000_000
 Goal = Literal["middle", "cheapest", "nox", "efficiency"]
 
@@ -81,10 +81,6 @@ class Schedule(Part):
                     raise BadInput(f"it takes {name} outside its range; run denox optimise again")
 
 
-class _Header(BaseModel):
-    format: int
-
-
 def units_of(site: Site) -> dict[str, str]:
     assert site.combustion
     tags = [site.combustion.load, site.combustion.nox, site.combustion.efficiency, *site.readbacks]
@@ -97,28 +93,10 @@ def save_schedule(schedule: Schedule, path: Path) -> None:
 
 
 def load_schedule(path: Path, site: Site | None = None) -> Schedule:
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise BadInput(f"it is larger than {LARGEST_FILE // 10**6} MB")
-        schedule = _decode(path.read_bytes())
+    with content_of("schedule file", path, LARGEST_FILE) as content:
+        schedule = parse_document(
+            Schedule, content, "it is damaged, or is not the schedule that denox optimise writes"
+        )
         if site:
             schedule.check_fits(site)
-    except OSError as error:
-        raise BadInput(f"schedule file {path}: {error.strerror}") from None
-    except BadInput as error:
-        raise BadInput(f"schedule file {path}: {error}") from None
-    return schedule
-
-
-def _decode(raw: bytes) -> Schedule:
-    try:
-        text = raw.decode("utf-8-sig")
-        version = _Header.model_validate_json(text).format
-    except ValueError:
-        raise BadInput("it is damaged, or is not the schedule that denox optimise writes") from None
-    if version > FORMAT:
-        raise BadInput(f"it has format {version}, and this denox reads up to {FORMAT}; upgrade denox")
-    try:
-        return Schedule.model_validate_json(text)
-    except ValidationError as error:
-        raise BadInput(describe(error)) from None
+        return schedule

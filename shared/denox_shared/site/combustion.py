@@ -8,9 +8,8 @@ from pydantic import Field, StrictFloat, model_validator
 
 from denox_shared.arrays import Floats
 from denox_shared.durations import MINUTE
-from denox_shared.site.section import Duration, Section
+from denox_shared.site.section import Duration, Positive, Section
 
-Positive = Annotated[StrictFloat, Field(gt=0)]
 Share = Annotated[StrictFloat, Field(ge=0, le=1)]
 Source = str | StrictFloat
 """A tag's name, or a fixed value where nothing measures it."""

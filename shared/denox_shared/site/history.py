@@ -1,23 +1,12 @@
 """The site file's keys for reading history files."""
 
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt, field_validator
+from pydantic import Field, StrictBool, StrictInt, field_validator
 
 from denox_shared.durations import HOUR
-from denox_shared.site.section import Duration, Section
+from denox_shared.site.section import Duration, Section, ZoneName
 
-
-def _known_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f'{name!r} is not a time zone; write one such as "Europe/Berlin"') from None
-    return name
-
-
-ZoneName = Annotated[str, AfterValidator(_known_zone)]
 Column = Annotated[StrictInt, Field(ge=1)] | str
 DateOrder = Literal["dmy", "mdy", "ymd"]
 

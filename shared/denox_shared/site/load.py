@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from denox_shared.documents import content_of
 from denox_shared.errors import BadInput, describe
 from denox_shared.site.unit import Site
 
@@ -22,13 +23,9 @@ def parse_site(text: str, folder: Path = Path()) -> Site:
 
 
 def load_site(path: Path) -> Site:
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise BadInput(f"larger than {LARGEST_FILE // 10**6} MB")
-        return parse_site(path.read_text(encoding="utf-8-sig"), path.absolute().parent)
-    except OSError as error:
-        raise BadInput(f"site file {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"site file {path}: TOML must be saved as UTF-8, and this is not") from None
-    except BadInput as error:
-        raise BadInput(f"site file {path}: {error}") from None
+    with content_of("site file", path, LARGEST_FILE) as content:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise BadInput("TOML must be saved as UTF-8, and this is not") from None
+        return parse_site(text, path.absolute().parent)

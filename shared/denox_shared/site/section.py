@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     StrictFloat,
     ValidationInfo,
@@ -32,6 +34,14 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone; write one such as "Europe/Berlin"') from None
+    return name
+
+
 def _beside_site_file(path: Path, info: ValidationInfo) -> Path:
     return (info.context or {}).get("folder", Path()) / path
 
@@ -42,8 +52,10 @@ Duration = Annotated[
     PlainSerializer(format_duration),
     WithJsonSchema({"type": "string", "examples": ["60s", "5min", "1h"]}),
 ]
+Positive = Annotated[StrictFloat, Field(gt=0)]
 Range = Annotated[tuple[StrictFloat, StrictFloat], AfterValidator(_ascending)]
 SitePath = Annotated[Path, AfterValidator(_beside_site_file)]
+ZoneName = Annotated[str, AfterValidator(_known_zone)]
 
 
 class Section(BaseModel):

@@ -11,15 +11,16 @@ from denox_shared.site.address import Address
 from denox_shared.site.cloud import Cloud
 from denox_shared.site.combustion import CO_BY_VOLUME, Combustion, HeatLoss
 from denox_shared.site.gateway import Gateway
-from denox_shared.site.history import HistoryOptions
+from denox_shared.site.history import Column, HistoryOptions
 from denox_shared.site.mqtt import Mqtt
 from denox_shared.site.opcua import OpcUa
-from denox_shared.site.section import Duration, Range, Section, nearest
+from denox_shared.site.section import Duration, Positive, Range, Section, ZoneName, nearest
 
 Role = Literal["emission", "inlet_emission", "reagent", "flue_flow", "slip", "status", "process"]
-Positive = Annotated[StrictFloat, Field(gt=0)]
 
+FORMAT = 1
 LONGEST_AVERAGE = 30 * DAY
+_NO_FLOWS = ("emission", "inlet_emission", "slip", "status")
 
 
 class Tag(Address):
@@ -35,7 +36,7 @@ class Tag(Address):
     """A value unchanged for this long is bad. Analysers learn it from history; "0" turns the check off."""
     compare_with: str | None = None
     """A second analyser on the same gas, which shows this one's drift."""
-    column: Annotated[StrictInt, Field(ge=1)] | str | None = None
+    column: Column | None = None
     """Header in history files, or position from 1. The default is the tag's name."""
     heat_loss: HeatLoss | None = None
     """The tag is not read, but computed from others as the boiler's efficiency."""
@@ -149,7 +150,7 @@ class Dcs(Section):
 class Site(Section):
     format: Literal[1] = 1
     name: Annotated[str, Field(min_length=1, max_length=100)]
-    timezone: str
+    timezone: ZoneName
     """Of stamps without a zone, and of the permit's clock hours and days."""
     cycle: Duration
     mode: Literal["advisory", "closed-loop"] = "advisory"
@@ -168,14 +169,14 @@ class Site(Section):
     cloud: Cloud | None = None
     combustion: Combustion | None = None
 
-    @field_validator("timezone")
+    @model_validator(mode="before")
     @classmethod
-    def _known_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f'{name!r} is not a time zone; write one such as "Europe/Berlin"') from None
-        return name
+    def _not_newer(cls, table: object) -> object:
+        """Said first, since a newer file may also have keys that are unknown here."""
+        version = table.get("format") if isinstance(table, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise ValueError(f"it has format {version}, and this denox reads up to {FORMAT}; upgrade denox")
+        return table
 
     @field_validator("cycle")
     @classmethod
@@ -222,20 +223,14 @@ class Site(Section):
             if limit.unit and self.tags[limit.tag].unit not in ("ppm", limit.unit):
                 yield f'limits[{number}].unit: needs tags.{limit.tag}.unit to be "ppm" or "{limit.unit}"'
         for name, setpoint in self.setpoints.items():
-            if (role := self.tags[setpoint.readback].role) in (
-                "emission",
-                "inlet_emission",
-                "slip",
-                "status",
-            ):
+            if (role := self.tags[setpoint.readback].role) in _NO_FLOWS:
                 yield f"setpoints.{name}.readback: {setpoint.readback!r} has role {role!r}, and is no flow"
-        if len(set(self.readbacks)) < len(self.setpoints):
-            yield "setpoints: each needs a readback tag of its own"
-        for name, setpoint in self.setpoints.items():
             if setpoint.range[0] < 0 and not self.combustion:
                 yield f"setpoints.{name}: range must not go below 0, since the setpoint is a flow"
             elif setpoint.range[1] <= 0:
                 yield f"setpoints.{name}: the range of a bias must reach above 0"
+        if len(set(self.readbacks)) < len(self.setpoints):
+            yield "setpoints: each needs a readback tag of its own"
         yield from self.combustion.conflicts(self.readbacks, bool(self.limits)) if self.combustion else ()
         for name, method in self.computed.items():
             if self.computed.keys() & method.sources.values():
