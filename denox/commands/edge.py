@@ -75,13 +75,11 @@ def status(arguments: Namespace) -> Result:
 
 def audit(arguments: Namespace) -> Result:
     """Show the mode changes, alarms and writes, each with its reason."""
-    from denox_edge.reports import audit_line, stamp
-    from denox_edge.store import reading
+    from denox_edge import reports
 
-    with reading(arguments.state) as store:
-        entries = store.audit(arguments.last or -1, writes=not arguments.no_writes)
-    data = [asdict(entry) | {"time": stamp(entry.time)} for entry in entries]
-    return Result("\n".join(map(audit_line, entries)), {"entries": data})
+    entries = reports.audit(arguments.state, arguments.last, writes=not arguments.no_writes)
+    lines = map("{time}  {event:7}  {detail}: {reason}".format_map, entries)
+    return Result("\n".join(lines), {"entries": entries})
 
 
 def export(arguments: Namespace) -> Result:

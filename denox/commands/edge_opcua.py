@@ -2,11 +2,11 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from denox.commands import Commands, Result, add_command
+from denox.commands.columns import in_columns
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
@@ -83,12 +83,8 @@ def browse(arguments: Namespace) -> Result:
         # A JSON string is also a TOML string, and Siemens addresses are full of quotes.
         key = f"opcua = {json.dumps(entry.address, ensure_ascii=False)}"
         rows.append((_printable(entry.path), entry.type, entry.access, _printable(value), _printable(key)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines.append(
-        f"Tags: {len(entries)}." + " There are more: use --match, --under or --limit." * (not complete)
-    )
-    return Result("\n".join(lines), {"tags": [asdict(entry) for entry in entries], "complete": complete})
+    count = f"Tags: {len(entries)}." + " There are more: use --match, --under or --limit." * (not complete)
+    return Result(in_columns(rows) + count, {"tags": list(map(vars, entries)), "complete": complete})
 
 
 def pin(arguments: Namespace) -> Result:
@@ -148,4 +144,6 @@ def _facts(certificate: "Certificate") -> tuple[dict[str, str], list[str]]:
 
 def _printable(text: str) -> str:
     """A server's text must not steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08X}" for letter in text)

@@ -116,6 +116,7 @@ def serve(arguments: Namespace) -> Result:
     import tomlkit
 
     from denox_shared.files import output_path, replacing
+    from denox_simulator.faces.opcua import OpcUaFace
     from denox_simulator.faces.serve import Served
 
     rig, table = _rig(arguments)
@@ -123,17 +124,21 @@ def serve(arguments: Namespace) -> Result:
         arguments.out, "served.toml", *filter(None, [arguments.site, *(arguments.replay or ())])
     )
     table, face = _face(arguments, table)
-    url = table["mqtt" if arguments.mqtt else "opcua"]["url"]
+    link = table["mqtt" if arguments.mqtt else "opcua"]
 
     async def until_signalled() -> int:
         async with Served(rig, [face], arguments.operator) as served:
             running = asyncio.create_task(served.run(None if arguments.lockstep else rig.site.cycle))
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+            if isinstance(face, OpcUaFace):
+                link["url"] = face.url
             # Written only now, so that a script can wait for the file.
             with replacing(out) as scratch:
                 scratch.write_text(tomlkit.dumps(table), encoding="utf-8")
-            print(f"Serving {rig.site.name} at {url}. Run the agent with --site {out}", file=sys.stderr)
+            print(
+                f"Serving {rig.site.name} at {link['url']}. Run the agent with --site {out}", file=sys.stderr
+            )
             await asyncio.wait([running])
             if not running.cancelled():
                 running.result()
@@ -142,7 +147,7 @@ def serve(arguments: Namespace) -> Result:
     cycles, sheds = asyncio.run(until_signalled()), rig.dcs.sheds
     return Result(
         f"Served {cycles} cycles. Times that the DCS took the loop back: {sheds}.",
-        {"cycles": cycles, "sheds": sheds, "url": url, "site": str(out)},
+        {"cycles": cycles, "sheds": sheds, "url": link["url"], "site": str(out)},
     )
 
 
@@ -151,13 +156,13 @@ def _rig(arguments: Namespace) -> tuple["Rig", dict[str, Any]]:
     import tomllib
 
     from denox_shared.errors import BadInput
-    from denox_shared.history import read_history
     from denox_shared.site import load_site
 
     if bool(arguments.replay) != bool(arguments.site):
         raise BadInput("--replay and --site go together")
     if arguments.plant:
         return _unit(arguments)
+    from denox_shared.history import read_history
     from denox_simulator.replay import Recorded
 
     site, table = load_site(arguments.site), tomllib.loads(arguments.site.read_text(encoding="utf-8-sig"))
@@ -173,8 +178,6 @@ def _without(table: dict[str, Any], keys: set[str]) -> dict[str, Any]:
 
 
 def _face(arguments: Namespace, table: dict[str, Any]) -> tuple[dict[str, Any], "Face"]:
-    import socket
-
     import tomlkit
 
     from denox_shared.errors import BadInput
@@ -189,9 +192,6 @@ def _face(arguments: Namespace, table: dict[str, Any]) -> tuple[dict[str, Any], 
         return table, MqttFace(parse_site(tomlkit.dumps(table)))
     if not 0 <= arguments.port < 2**16:
         raise BadInput("--port must be from 0 to 65535")
-    if not (port := arguments.port):
-        with socket.create_server((arguments.host, 0)) as probe:
-            port = probe.getsockname()[1]
     pinned = arguments.encrypt and server_certificate(arguments.encrypt.absolute())
-    table = with_opcua(table, f"opc.tcp://{arguments.host}:{port}", arguments.lockstep, pinned)
+    table = with_opcua(table, f"opc.tcp://{arguments.host}:{arguments.port}", arguments.lockstep, pinned)
     return table, OpcUaFace(parse_site(tomlkit.dumps(table)), arguments.strict, arguments.encrypt)

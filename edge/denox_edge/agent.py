@@ -9,11 +9,11 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Protocol
 
-from denox_edge.clocks import CLOCK, FRESH_FOR, Lockstep, OwnClock, Tick
+from denox_edge.clocks import FRESH_FOR, Lockstep, OwnClock, Tick
 from denox_edge.control.decision import DcsState, Decision
 from denox_edge.cycle import Cycle
-from denox_edge.handshake import ENABLE, Handshake, enabled
-from denox_edge.links.link import Link, Point
+from denox_edge.handshake import Handshake, enabled
+from denox_edge.links.link import CLOCK, ENABLE, Link, Point
 from denox_edge.links.plant import addresses
 from denox_edge.worker import Worker
 from denox_shared.efficiency import with_computed

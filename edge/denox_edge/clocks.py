@@ -6,10 +6,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from denox_edge.links.link import Link, Point
+from denox_edge.links.link import CLOCK, Link, Point
 from denox_shared.durations import format_duration
 
-CLOCK = Point("clock")
 LONGEST_DECISION = 30.0
 FRESH_FOR = 0.1
 """After this many seconds, the operator's switch and the plant's clock are read again before a write."""

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 
 from denox_edge.control.decision import DcsState, Decision
 from denox_edge.cycle import Write
-from denox_edge.links.link import Kind, Link, Outcome, Point
+from denox_edge.links.link import ENABLE, HEARTBEAT, READY, Kind, Link, Outcome, Point
 from denox_shared.site import Site
 
-ENABLE, READY, HEARTBEAT = Point("enable"), Point("ready"), Point("heartbeat")
 HIGHEST_BEAT = 32767
 """Fits a PLC's INT, and is exact in a REAL."""
 FAILED_WRITES_TO_HAND_BACK = 3

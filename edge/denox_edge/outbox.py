@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 MOST_READINGS_WAITING = 100_000
 MOST_CYCLES_WAITING = 1000
-LAST_COMMIT = 3.0
+LAST_COMMIT = 10.0
+"""Seconds that a stop waits for the disk. The loop has been handed back by then."""
 
 
 class Outbox:

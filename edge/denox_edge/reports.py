@@ -6,15 +6,17 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from denox_edge.lock import in_use
-from denox_edge.store import Entry, reading
+from denox_edge.store import reading
 from denox_shared.durations import format_duration
 from denox_shared.errors import BadInput
 from denox_shared.files import replacing
-from denox_shared.site import Site
 from denox_shared.spreadsheet import as_text, encoding_for
+
+if TYPE_CHECKING:
+    from denox_shared.site import Site
 
 
 def stamp(seconds: float) -> str:
@@ -51,11 +53,13 @@ def status_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"Outbox      {facts['outbox']['cycles']} cycles held, {facts['outbox']['dropped']} dropped"
 
 
-def audit_line(entry: Entry) -> str:
-    return f"{stamp(entry.time)}  {entry.event:7}  {entry.detail}: {entry.reason}"
+def audit(state: Path, last: int, writes: bool) -> list[dict[str, Any]]:
+    """The `last` entries, or all of them for 0."""
+    with reading(state) as store:
+        return [vars(entry) | {"time": stamp(entry.time)} for entry in store.audit(last or -1, writes)]
 
 
-def export(site: Site, state: Path, path: Path) -> int:
+def export(site: "Site", state: Path, path: Path) -> int:
     """Write the readings as they were read, in the form that `denox history` writes. Returns the rows."""
     headers = ["time", *map(as_text, site.tags)]
     with reading(state) as store, replacing(path) as scratch:
@@ -65,9 +69,9 @@ def export(site: Site, state: Path, path: Path) -> int:
         with scratch.open("w", encoding=encoding_for(headers), newline="") as file:
             table = csv.writer(file, lineterminator="\n")
             table.writerow(headers)
-            for _, record in store.records():
-                values = (record.readings.get(tag, math.nan) for tag in site.tags)
-                table.writerow([stamp(record.time), *(v if math.isfinite(v) else "" for v in values)])
+            for at, readings in store.readings():
+                values = [readings.get(tag, math.nan) for tag in site.tags]
+                table.writerow([stamp(at), *[value if math.isfinite(value) else "" for value in values]])
                 rows += 1
         if not rows:
             raise BadInput(f"the outbox in {state} holds no cycles")

@@ -2,14 +2,14 @@
 
 import json
 import sqlite3
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
-
-import numpy as np
 
 from denox_shared.errors import BadInput
 
@@ -30,6 +30,8 @@ CREATE TABLE kept (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_IN_ORDER = "FROM cycles CROSS JOIN runs USING (run) ORDER BY number"
+_tag_names = lru_cache(1)(json.loads)
 
 
 @dataclass(frozen=True)
@@ -87,10 +89,7 @@ class Store:
             self.connection.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (self._run, tags))
         self.connection.executemany(
             "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?)",
-            (
-                (self._run, r.time, np.fromiter(r.readings.values(), "<f8").tobytes(), _json(r.decision))
-                for r in records
-            ),
+            ((self._run, r.time, _packed(r.readings), _json(r.decision)) for r in records),
         )
         self.connection.executemany("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?)", map(astuple, entries))
 
@@ -122,13 +121,15 @@ class Store:
     def records(self, limit: int = -1) -> Iterator[tuple[str, Record]]:
         """The oldest cycles first, each with an id that no other cycle ever has."""
         rows = self.connection.execute(
-            "SELECT run, number, time, tags, readings, decision FROM cycles CROSS JOIN runs USING (run)"
-            " ORDER BY number LIMIT ?",
-            (limit,),
+            f"SELECT run, number, time, tags, readings, decision {_IN_ORDER} LIMIT ?", (limit,)
         )
         for run, number, time, tags, readings, decision in rows:
-            values = dict(zip(json.loads(tags), np.frombuffer(readings, "<f8").tolist(), strict=True))
-            yield f"{run}-{number}", Record(time, values, json.loads(decision))
+            yield f"{run}-{number}", Record(time, _unpacked(tags, readings), json.loads(decision))
+
+    def readings(self) -> Iterator[tuple[float, dict[str, float]]]:
+        """The time and readings of each of `records`."""
+        for time, tags, readings in self.connection.execute(f"SELECT time, tags, readings {_IN_ORDER}"):
+            yield time, _unpacked(tags, readings)
 
     def acknowledge(self, ids: Iterable[str]) -> None:
         """Delete the cycles that are safe elsewhere, and commit."""
@@ -159,13 +160,18 @@ def reading(state: Path) -> Iterator[Store]:
     if not (state / FILE_NAME).is_file():
         raise BadInput(f"{state} holds no {FILE_NAME}; give the agent's --state folder")
     try:
-        store = Store(state, read_only=True)
-        try:
+        with closing(Store(state, read_only=True)) as store:
             yield store
-        finally:
-            store.close()
     except (sqlite3.Error, json.JSONDecodeError) as error:
         raise BadInput(f"cannot read {state / FILE_NAME}: {error}") from None
+
+
+def _packed(readings: Mapping[str, float]) -> bytes:
+    return struct.pack(f"<{len(readings)}d", *readings.values())
+
+
+def _unpacked(tags: str, readings: bytes) -> dict[str, float]:
+    return dict(zip(_tag_names(tags), struct.unpack(f"<{len(readings) // 8}d", readings), strict=True))
 
 
 def _json(value: Any) -> str:

@@ -31,6 +31,9 @@ class Point:
         return f"setpoints.{self.name}.{self.kind}" if self.name else f"dcs.{self.kind}"
 
 
+ENABLE, READY, HEARTBEAT, CLOCK = Point("enable"), Point("ready"), Point("heartbeat"), Point("clock")
+
+
 def points(site: Site) -> dict[Point, Address]:
     """Every point that the site file names. A tag's or setpoint's address may still be empty."""
 
@@ -43,10 +46,10 @@ def points(site: Site) -> dict[Point, Address]:
             yield Point("operator_low", name), setpoint.operator_low
             yield Point("operator_high", name), setpoint.operator_high
         if site.dcs:
-            yield Point("enable"), site.dcs.enable
-            yield Point("ready"), site.dcs.ready
-            yield Point("heartbeat"), site.dcs.heartbeat
-            yield Point("clock"), site.dcs.clock
+            yield ENABLE, site.dcs.enable
+            yield READY, site.dcs.ready
+            yield HEARTBEAT, site.dcs.heartbeat
+            yield CLOCK, site.dcs.clock
 
     return {point: address for point, address in named() if address is not None}
 

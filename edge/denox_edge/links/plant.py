@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from denox_edge.links.link import Link, Outcome, Point, points
+from denox_edge.links.link import CLOCK, Link, Outcome, Point, points
 from denox_shared.site import Address, Site
 
 
@@ -25,7 +25,7 @@ def address_problems(site: Site) -> Iterator[str]:
         yield "opcua: is required, since there are opcua addresses"
     if site.mqtt is None and any(address.mqtt for address in given.values()):
         yield "mqtt: is required, since there are mqtt addresses"
-    if site.mode == "closed-loop" and Point("clock") in given:
+    if site.mode == "closed-loop" and CLOCK in given:
         in_order = ("setpoint", "enable", "ready", "heartbeat", "clock")
         if len({address.opcua is None for point, address in given.items() if point.kind in in_order}) > 1:
             yield "dcs.clock: needs the setpoints and [dcs] on one protocol, so that writes keep their order"

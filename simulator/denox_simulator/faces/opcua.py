@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from datetime import UTC, datetime
@@ -80,6 +81,8 @@ class OpcUaFace:
         if site.opcua is None or (site.opcua.security != "none" and keys is None):
             raise ValueError("the site needs [opcua], and encryption needs keys")
         self.site, self.options, self.strict, self._keys = site, site.opcua, strict, keys
+        self.url = site.opcua.url
+        """Once started, it has the port that was picked in place of 0."""
         self.plc = Plc(strict)
         self.server = Server(self.plc)
         self.nodes: dict[Point, ua.NodeId] = {}
@@ -106,7 +109,11 @@ class OpcUaFace:
             await server.start()
         except OSError as error:
             raise Failed(f"cannot serve at {self.options.url}: {explain(error)}") from None
-        self.plc.clients = server.bserver.clients if server.bserver else []
+        assert server.bserver
+        self.plc.clients, self.url = (
+            server.bserver.clients,
+            re.sub(":0$", f":{server.bserver.port}", self.url),
+        )
 
     async def _secure(self) -> None:
         server, mode = self.server, MODES[self.options.security]

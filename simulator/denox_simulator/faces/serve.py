@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Protocol, Self
 
-from denox_edge.links.link import Point
+from denox_edge.links.link import CLOCK, ENABLE, Point
 from denox_simulator.rig import Rig
 
 Receiver = Callable[[Point, float], None]
@@ -93,8 +93,8 @@ class Served:
         values = {Point("tag", name): value for name, value in rig.readings().items()}
         values |= {Point("setpoint", name): value for name, value in dcs.setpoints.items()}
         values |= {point: value for point, value in self.panel.items() if not point.written}
-        values[Point("enable")] = float(dcs.enable)
+        values[ENABLE] = float(dcs.enable)
         # The clock starts the agent's cycle, so it comes after everything else on every face.
-        for batch in (values, {Point("clock"): rig.time.timestamp()}):
+        for batch in (values, {CLOCK: rig.time.timestamp()}):
             for face in self.faces:
                 await face.publish(batch)

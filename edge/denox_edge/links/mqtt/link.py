@@ -11,7 +11,7 @@ from pathlib import Path
 
 from paho.mqtt.client import MQTTMessage
 
-from denox_edge.links.link import Outcome, Point
+from denox_edge.links.link import ENABLE, HEARTBEAT, Outcome, Point
 from denox_edge.links.mqtt.command import Command, parse_command
 from denox_edge.links.mqtt.inbox import Inbox
 from denox_edge.links.mqtt.latest import Arrival, Latest
@@ -21,15 +21,13 @@ from denox_shared.site import Address, Site
 
 log = logging.getLogger(__name__)
 
-ENABLE, HEARTBEAT = Point("enable"), Point("heartbeat")
 SHORTEST_MAX_AGE = 5.0
 SHORTEST_EXPIRY, LONGEST_EXPIRY = 2.0, 10.0
 
 
 class MqttLink:
     def __init__(self, site: Site, addresses: Mapping[Point, Address], state: Path) -> None:
-        if site.mqtt is None:
-            raise BadInput("mqtt: is required, since there are mqtt addresses")
+        assert site.mqtt
         self._broker = broker = site.mqtt
         self._client_id = broker.client_id or stable_id("plant", site.name, state.resolve())
         self._addresses = {point: address.mqtt for point, address in addresses.items() if address.mqtt}

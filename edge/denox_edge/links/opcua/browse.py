@@ -4,6 +4,8 @@ from base64 import b64encode
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from asyncua import ua
@@ -11,7 +13,7 @@ from cryptography import x509
 
 from denox_edge.links.opcua.certificates import Credentials
 from denox_edge.links.opcua.nodes import Node, describe
-from denox_edge.links.opcua.session import Session, discover, explain
+from denox_edge.links.opcua.session import LARGEST_BATCH, Session, discover, explain
 from denox_edge.links.opcua.values import code, code_name, content
 from denox_shared.errors import BadInput, Failed
 from denox_shared.site.opcua import OpcUa, parse_node
@@ -85,44 +87,63 @@ async def _root(session: Session, under: str | None) -> ua.NodeId:
 
 async def _walk(session: Session, root: ua.NodeId) -> AsyncIterator[tuple[str, ua.NodeId, str]]:
     """Each variable once, nearest first. Properties and the server's own variables are left out."""
-    seen, waiting = {root, _SERVER}, [("", root)]
+    seen, waiting = {root, _SERVER}, {root: ""}
+    while waiting:
+        paths = {parent: waiting.pop(parent) for parent in list(islice(waiting, LARGEST_BATCH))}
+        families = await session.in_batches("Browse", list(paths), partial(_children, session))
+        for path, children in zip(paths.values(), families, strict=True):
+            for child in children:
+                id, name = (
+                    ua.NodeId(child.NodeId.Identifier, child.NodeId.NamespaceIndex),
+                    child.BrowseName.Name or "",
+                )
+                if (
+                    id in seen
+                    or getattr(child.NodeId, "ServerIndex", None)
+                    or child.ReferenceTypeId == _PROPERTY
+                ):
+                    continue
+                if len(seen) > MOST_NODES:
+                    raise BadInput(f"the server has over {MOST_NODES:,} nodes; choose a folder with --under")
+                seen.add(id)
+                waiting[id] = f"{path}{name}/"
+                if child.NodeClass == ua.NodeClass.Variable:
+                    yield path + name, id, name
+
+
+async def _children(session: Session, parents: list[ua.NodeId]) -> list[list[ua.ReferenceDescription]]:
+    wanted = [
+        ua.BrowseDescription(
+            NodeId=parent,
+            ReferenceTypeId=ua.NodeId(ua.Int32(ua.ObjectIds.HierarchicalReferences)),
+            IncludeSubtypes=True,
+            NodeClassMask=ua.UInt32(ua.NodeClass.Object | ua.NodeClass.Variable),
+            ResultMask=ua.UInt32(ua.BrowseResultMask.All),
+        )
+        for parent in parents
+    ]
+    request = ua.BrowseParameters(
+        NodesToBrowse=wanted, RequestedMaxReferencesPerNode=ua.UInt32(REFERENCES_PER_PAGE)
+    )
+    request.View.Timestamp = ua.get_win_epoch()
+    pages = await session.uaclient.browse(request)
+    families = [await _read_on(session, page) for page in pages]
     # A PLC has few continuation points, and one node at a time never needs more than one.
-    for path, parent in waiting:
-        async for child in _children(session, parent):
-            id = ua.NodeId(child.NodeId.Identifier, child.NodeId.NamespaceIndex)
-            if id in seen or getattr(child.NodeId, "ServerIndex", None) or child.ReferenceTypeId == _PROPERTY:
-                continue
-            if len(seen) > MOST_NODES:
-                raise BadInput(f"the server has over {MOST_NODES:,} nodes; choose a folder with --under")
-            seen.add(id)
-            name = child.BrowseName.Name or ""
-            waiting.append((f"{path}{name}/", id))
-            if child.NodeClass == ua.NodeClass.Variable:
-                yield path + name, id, name
+    for n, page in enumerate(pages):
+        if page.StatusCode.value == ua.StatusCodes.BadNoContinuationPoints and len(parents) > 1:
+            (families[n],) = await _children(session, [parents[n]])
+    return families
 
 
-async def _children(session: Session, parent: ua.NodeId) -> AsyncIterator[ua.ReferenceDescription]:
-    wanted = ua.BrowseDescription(
-        NodeId=parent,
-        ReferenceTypeId=ua.NodeId(ua.Int32(ua.ObjectIds.HierarchicalReferences)),
-        IncludeSubtypes=True,
-        NodeClassMask=ua.UInt32(ua.NodeClass.Object | ua.NodeClass.Variable),
-        ResultMask=ua.UInt32(ua.BrowseResultMask.All),
-    )
-    first = ua.BrowseParameters(
-        NodesToBrowse=[wanted], RequestedMaxReferencesPerNode=ua.UInt32(REFERENCES_PER_PAGE)
-    )
-    first.View.Timestamp = ua.get_win_epoch()
-    (page,) = await session.uaclient.browse(first)
-    while True:
-        for reference in page.References or ():
-            yield reference
-        if not page.ContinuationPoint:
-            return
+async def _read_on(session: Session, page: ua.BrowseResult) -> list[ua.ReferenceDescription]:
+    references = list(page.References or ())
+    while page.ContinuationPoint and len(references) <= MOST_NODES:
         more = ua.BrowseNextParameters(
             ReleaseContinuationPoints=False, ContinuationPoints=[page.ContinuationPoint]
         )
         (page,) = await session.uaclient.browse_next(more)
+        references += page.References or ()
+    return references
 
 
 def _address(session: Session, id: ua.NodeId, name: str) -> str:

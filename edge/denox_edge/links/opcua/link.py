@@ -36,8 +36,7 @@ class OpcUaLink:
     """A `Link`. `start` raises `BadInput` if a certificate or password is missing."""
 
     def __init__(self, site: Site, addresses: Mapping[Point, Address], state: Path) -> None:
-        if site.opcua is None:
-            raise BadInput("the site file has opcua addresses, but no [opcua] table with the server's url")
+        assert site.opcua
         self._site, self._options, self._state = site, site.opcua, state
         self._names = {point: parse_node(at.opcua) for point, at in addresses.items() if at.opcua}
         advising = site.mode == "advisory"

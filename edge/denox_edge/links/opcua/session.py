@@ -115,7 +115,7 @@ class Session(Client):
         # Some servers count the nodes of all requests in flight against one limit.
         self.set_max_concurrent_requests(1)
         self.namespaces: list[str] = []
-        self.batches = dict.fromkeys(("Read", "Write"), LARGEST_BATCH)
+        self.batches = dict.fromkeys(("Read", "Write", "Browse"), LARGEST_BATCH)
         self.lingers_until = 0.0
         """Till when the server may still hold this session, on the monotonic clock."""
         self._renewed = time.monotonic()
