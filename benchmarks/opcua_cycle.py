@@ -6,7 +6,6 @@ agent controls it in lockstep. A cycle runs from the first read to the end of th
 
 import asyncio
 import multiprocessing
-import socket
 import sys
 import time
 from argparse import ArgumentParser
@@ -29,6 +28,7 @@ from denox_simulator.faces.serve import Served
 from denox_simulator.plants import Plant, make_plant
 from denox_simulator.plants.weather import Weather
 from denox_simulator.unit import Unit
+from tests.support.ports import reserved_port
 
 TARGET_MS = 100
 TRAINING_DAYS = 14
@@ -84,8 +84,7 @@ def main() -> int:
     past = padded_plant(arguments.tags, TRAINING_DAYS, seed=0)
     model = train(past.site, Unit(past).record()).model
     plant = padded_plant(arguments.tags, (arguments.cycles + 2 * WARM_UP_CYCLES) / 1440, seed=1)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        url = f"opc.tcp://127.0.0.1:{probe.getsockname()[1]}"
+    url = f"opc.tcp://127.0.0.1:{reserved_port()}"
     with TemporaryDirectory() as folder:
         keys, state = Path(folder, "keys"), Path(folder, "state")
         plant = plant.with_site(**with_opcua(plant.site_table, url, True, server_certificate(keys)))

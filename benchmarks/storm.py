@@ -1,6 +1,6 @@
 """A seeded storm of faults round the real agent process, judged from the simulated DCS's side.
 
-    python benchmarks/storm.py [--cycles 100000] [--seed 1] [--handshake opcua|mqtt]
+    python -m benchmarks.storm [--cycles 100000] [--seed 1] [--handshake opcua|mqtt]
 
 The site is mixed: its process tags come over the protocol that does not carry the handshake.
 """
@@ -30,7 +30,8 @@ from denox_simulator.plants import make_plant
 from denox_simulator.unit import Unit
 from tests.support.gateway import Gateway
 from tests.support.mosquitto import Mosquitto
-from tests.support.relay import Relay, free_port
+from tests.support.ports import reserved_port
+from tests.support.relay import Relay
 from tests.support.trained import trained_file
 
 KIND = "cement"
@@ -153,7 +154,7 @@ class Storm:
         table, model = make_plant(KIND, 1).site_table, trained_file(KIND)
         async with AsyncExitStack() as stack:
             self.broker = stack.enter_context(Mosquitto(self.folder))
-            ports = {"opcua": free_port(), "mqtt": self.broker.port}
+            ports = {"opcua": reserved_port(), "mqtt": self.broker.port}
             self.relay = await stack.enter_async_context(ReplyRelay(ports[self.handshake]))
             served, seen = (
                 mixed(

@@ -37,7 +37,8 @@ from tests.support.bench import (
     site_table,
     until,
 )
-from tests.support.relay import Relay, free_port
+from tests.support.ports import reserved_port
+from tests.support.relay import Relay
 
 
 class Plc:
@@ -65,7 +66,7 @@ class Plc:
 
 @pytest.fixture
 async def plc():
-    port, plc = free_port(), Plc()
+    port, plc = reserved_port(), Plc()
     async with Relay(port) as relay:
         await plc.start(port, relay)
         yield plc
@@ -73,12 +74,14 @@ async def plc():
 
 
 async def test_hung_inference_stops_the_heartbeat_and_lowers_ready(plc, tmp_path):
-    controller, release = Nudger(), threading.Event()
+    controller, entered, release = Nudger(), threading.Event(), threading.Event()
     with open_agent(plc.site(False), controller, tmp_path) as agent:
         async with running(agent):
             await until(lambda: plc.got(HEARTBEAT))
-            controller.before = release.wait
-            await until(lambda: plc.written[-1] == (READY, 0) and agent.missed >= 3)
+            controller.before = lambda: (entered.set(), release.wait())
+            await until(entered.is_set)
+            earlier = agent.missed
+            await until(lambda: plc.written[-1] == (READY, 0) and agent.missed >= earlier + 3)
             hung_from, missed = len(plc.written), agent.missed
             await until(lambda: agent.missed >= missed + 3)
     release.set()
@@ -127,8 +130,8 @@ async def test_a_silent_link_gives_bad_readings_not_old_ones_and_then_recovers(p
             assert cycles[-1].decision.mode is Mode.HANDED_BACK
             await plc.face.publish({NOX: 44, ENABLE: 0})
             plc.relay.release()
-            await until(lambda: cycles[-1].decision.mode is Mode.READY)
-    assert (cycles[-1].readings["nox"], cycles[-1].alarms) == (44, {})
+            await until(lambda: cycles[-1].decision.mode is Mode.READY and not cycles[-1].alarms)
+            assert cycles[-1].readings["nox"] == 44
 
 
 @pytest.mark.parametrize("skew", [timedelta(days=-1), timedelta(hours=1), timedelta(days=-27 * 365)], ids=str)

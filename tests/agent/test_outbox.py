@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from denox.cli import main
-from denox_edge import outbox as outbox_module
 from denox_edge.control.decision import Average, Decision, Mode
 from denox_edge.cycle import Cycle, Write
 from denox_edge.links.link import Outcome
@@ -22,11 +21,6 @@ from denox_shared.readings import Quality
 from tests.support.bench import START, make_site
 
 SITE = make_site()
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    monkeypatch.setattr(outbox_module, "LAST_COMMIT", 120)
 
 
 def cycle(number, mode=Mode.IN_CONTROL, reason="Holding.", readings=None, alarms=None):

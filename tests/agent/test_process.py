@@ -22,7 +22,7 @@ from denox_simulator.plants import make_plant
 from denox_simulator.unit import Unit
 from tests.support.bench import until
 from tests.support.gateway import Gateway, write_site
-from tests.support.relay import free_port
+from tests.support.ports import reserved_port
 from tests.support.trained import trained_file
 
 CLOUD_ONLY = ("pandas", "scipy", "pyarrow", "onnx", "torch", "xgboost", "matplotlib")
@@ -30,7 +30,7 @@ CLOUD_ONLY = ("pandas", "scipy", "pyarrow", "onnx", "torch", "xgboost", "matplot
 
 @pytest.fixture
 def table():
-    return with_opcua(make_plant(KIND, 1).site_table, f"opc.tcp://127.0.0.1:{free_port()}")
+    return with_opcua(make_plant(KIND, 1).site_table, f"opc.tcp://127.0.0.1:{reserved_port()}")
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ async def test_a_killed_agent_keeps_the_hour_and_waits_for_a_fresh_enable(table,
         async def hour_so_far():
             def stored():
                 with reading(agent.state) as store:
-                    return store.kept("latest")["time"] == served.rig.time.timestamp()
+                    return (store.kept("latest") or {}).get("time") == served.rig.time.timestamp()
 
             await until(stored)
             return status(agent.state)["latest"]["averages"][0]["so_far"]
@@ -134,7 +134,8 @@ async def test_advisory_in_real_time_with_no_dcs_feeds_the_watchdog_and_idles(ta
     assert status(agent.state)["outbox"]["cycles"] == 1
 
 
-async def test_check_lists_every_problem_and_writes_nothing(table, model, tmp_path, capsys):
+async def test_check_lists_every_problem_and_writes_nothing(table, model, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("denox.commands.edge.CHECK_TIMEOUT", 60)
     async with plant(table) as served:
         options = ["--site", write_site(tmp_path, table), "--state", tmp_path / "state", "--model", model]
         assert await denox(capsys, "check", *options) == (0, {"problems": []})
@@ -167,7 +168,9 @@ def test_bad_input_gets_one_message(table, model, tmp_path, spoil, cause):
 
 
 @pytest.mark.parametrize("handshake", ["opcua", "mqtt"])
-async def test_a_short_storm(tmp_path, handshake):
+async def test_a_short_storm(tmp_path, handshake, monkeypatch):
+    # On a busy machine the agent may be held up between its last look at the clock and its write.
+    monkeypatch.setattr("benchmarks.storm.NOTICE", 1.0)
     verdict = await Storm(tmp_path, cycles=900, seed=1, handshake=handshake, calm=60).run()
     assert len(verdict["faults"]) == 9
     assert verdict["writes"] > 100

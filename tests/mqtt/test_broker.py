@@ -11,7 +11,8 @@ from denox_shared.errors import BadInput
 from denox_shared.site import parse_site
 from denox_shared.site.mqtt import Broker
 from tests.support.mosquitto import Mosquitto, write_certificate
-from tests.support.mqtt import PATIENCE, peer, until
+from tests.support.mqtt import peer
+from tests.support.waiting import PATIENCE, until
 
 SITE = 'name = "a"\ntimezone = "UTC"\ncycle = "60s"\n[tags.nox]\n'
 
@@ -92,8 +93,9 @@ async def test_a_silent_broker_is_given_up_and_found_again(broker):
     with peer(broker.url, "t", keepalive="1s") as client:
         with broker.hung():
             await until(lambda: client.connection.trouble)
-        await until(lambda: not client.connection.trouble and client.connection.publish("t", "1"))
-        await until(lambda: client.heard)
+        await until(
+            lambda: not client.connection.trouble and client.connection.publish("t", "1") and client.heard
+        )
 
 
 async def test_a_durable_session_gets_again_what_it_did_not_acknowledge(broker):

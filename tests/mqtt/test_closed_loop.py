@@ -17,9 +17,10 @@ from denox_simulator.plants import make_plant
 from denox_simulator.rig import run
 from denox_simulator.unit import Unit
 from tests.support.bench import Nudger, running
-from tests.support.mqtt import peer, small_site, until
-from tests.support.relay import free_port
+from tests.support.mqtt import peer, small_site
+from tests.support.ports import reserved_port
 from tests.support.trained import trained
+from tests.support.waiting import until
 
 
 def new_unit():
@@ -51,11 +52,11 @@ def all_on_mqtt(table, url):
 def readings_on_mqtt(table, url):
     moved = with_mqtt(table, url)
     mixed = table | {"tags": moved["tags"], "mqtt": moved["mqtt"]}
-    return with_opcua(mixed, f"opc.tcp://127.0.0.1:{free_port()}")
+    return with_opcua(mixed, f"opc.tcp://127.0.0.1:{reserved_port()}")
 
 
 def handshake_on_mqtt(table, url):
-    moved = with_opcua(table, f"opc.tcp://127.0.0.1:{free_port()}")
+    moved = with_opcua(table, f"opc.tcp://127.0.0.1:{reserved_port()}")
     return with_mqtt(table | {"tags": moved["tags"], "opcua": moved["opcua"]}, url)
 
 

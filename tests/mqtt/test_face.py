@@ -14,7 +14,8 @@ from denox_simulator.faces.mqtt import MqttFace, with_mqtt
 from denox_simulator.faces.serve import Served
 from denox_simulator.plants import make_plant
 from denox_simulator.unit import Unit
-from tests.support.mqtt import PATIENCE, connected, peer, read, small_site, until
+from tests.support.mqtt import connected, peer, read, small_site
+from tests.support.waiting import PATIENCE, until
 
 AMMONIA, READY, CLOCK = Point("setpoint", "ammonia"), Point("ready"), Point("clock")
 

@@ -10,8 +10,9 @@ import pytest
 from denox_edge.links.link import Outcome, Point
 from denox_shared.errors import BadInput
 from denox_shared.site import Site
-from tests.support.mqtt import PATIENCE, connected, is_up, link_for, peer, read, small_site, until
+from tests.support.mqtt import connected, is_up, link_for, peer, read, small_site
 from tests.support.relay import Relay
+from tests.support.waiting import PATIENCE, until
 
 NOX, FLOW, AMMONIA = Point("tag", "nox"), Point("tag", "flow"), Point("setpoint", "ammonia")
 ENABLE, READY, HEARTBEAT = Point("enable"), Point("ready"), Point("heartbeat")
@@ -145,7 +146,7 @@ async def test_check_lists_every_problem_and_neither_writes_nor_evicts_the_agent
 
     async def only_the_faults():
         problems = await link_for(site, tmp_path).check(0.5)
-        return len(problems) == 3 and problems
+        return len(problems) == 3 and "Bad Input" in problems[0] and problems
 
     with peer(broker.url, "set", "ready", "beat") as plant:
         plant.send("enable", "1", retain=True)

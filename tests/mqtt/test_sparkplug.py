@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from denox_edge.links.link import Point
 from denox_edge.links.mqtt.sparkplug_payload import SparkplugPayload
-from tests.support.mqtt import NOW, Feed, connected, peer, read, small_site, until
+from tests.support.mqtt import NOW, Feed, connected, peer, read, small_site
+from tests.support.waiting import until
 
 ADDRESS = {"topic": "spBv1.0/Plant/DDATA/Edge/Stack", "format": "sparkplug", "name": "NOx"}
 DOUBLE = 10

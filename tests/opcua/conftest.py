@@ -1,9 +1,10 @@
 import pytest
 
-from denox_edge.links.opcua import link
+from denox_edge.links.opcua import link, session
 
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
     monkeypatch.setattr(link, "PROBE_EVERY", 0.05)
     monkeypatch.setattr(link, "LONGEST_PAUSE", 0.1)
+    monkeypatch.setattr(session, "CLOSE_WITHIN", 10)

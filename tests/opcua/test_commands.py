@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import tomlkit
+from asyncua import ua
 
 from denox.cli import main
 from denox_edge.links.link import Point
@@ -14,19 +15,9 @@ from denox_edge.links.plant import PlantLink
 from denox_shared.history import read_history
 from denox_shared.site import load_site
 from tests.support.mosquitto import Mosquitto
-from tests.support.opcua import (
-    CLOCK,
-    HEARTBEAT,
-    NOX,
-    PATIENCE,
-    changed,
-    read,
-    readable,
-    started,
-    station,
-    until,
-)
-from tests.support.relay import free_port
+from tests.support.opcua import CLOCK, HEARTBEAT, NOX, changed, read, readable, started, station
+from tests.support.ports import reserved_port
+from tests.support.waiting import PATIENCE, until
 
 
 @pytest.fixture
@@ -85,7 +76,7 @@ async def test_browse_prints_keys_that_can_be_pasted(tmp_path, denox):
         assert "has no node" in await denox(*server, "--under", "nsu=urn:plant;s=gone", status=2)
         assert "Tags: 14." in await denox(*server, "--under", "nsu=urn:denox:simulator;s=unit")
         assert plant.face.plc.sessions == []
-    nowhere = ("--url", f"opc.tcp://127.0.0.1:{free_port()}", "--security", "none")
+    nowhere = ("--url", f"opc.tcp://127.0.0.1:{reserved_port()}", "--security", "none")
     assert "connection refused" in await denox("edge", "browse", *nowhere, status=1)
 
 
@@ -163,3 +154,19 @@ async def test_a_port_that_is_taken(tmp_path, denox):
         words = ("--plant", "glass", "--days", 1, "--port", holder.getsockname()[1], "--out", tmp_path)
         assert "already in use" in await denox("sim", "serve", *words, status=1)
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_browse_asks_again_for_a_folder_that_got_no_continuation_point(tmp_path, denox, monkeypatch):
+    async with station(tmp_path) as plant:
+        await plant.add("beside_the_unit", 1.0, "Double")
+        views, refusal = plant.face.plc.view_service, ua.StatusCode(ua.StatusCodes.BadNoContinuationPoints)
+        words = ("edge", "browse", "--url", plant.table["opcua"]["url"], "--security", "none")
+        everything, browse = await denox(*words), views.browse
+
+        def only_one_at_a_time(request, *rest):
+            pages = browse(request, *rest)
+            return pages if len(pages) == 1 else [ua.BrowseResult(refusal) for _ in pages]
+
+        monkeypatch.setattr(views, "browse", only_one_at_a_time)
+        assert await denox(*words) == everything
+        assert "Tags: 15." in everything

@@ -22,15 +22,15 @@ from tests.support.opcua import (
     ENABLE,
     HEARTBEAT,
     NOX,
-    PATIENCE,
     READY,
     problems,
     read,
     readable,
     started,
-    until,
 )
-from tests.support.relay import Relay, free_port
+from tests.support.ports import reserved_port
+from tests.support.relay import Relay
+from tests.support.waiting import PATIENCE, until
 
 HERE = Path(__file__).parent
 SESSIONS = Point("tag", "sessions")
@@ -55,7 +55,7 @@ def server(tmp_path_factory):
     if not shutil.which("node") or not (HERE / "node_modules/node-opcua").is_dir():
         excuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         excuse("node-opcua is not installed: run `npm install --no-package-lock` in tests/opcua")
-    folder, port = tmp_path_factory.mktemp("node"), free_port()
+    folder, port = tmp_path_factory.mktemp("node"), reserved_port()
     trusted = folder / "pki/trusted/certs"
     trusted.mkdir(parents=True)
     write_certificate(own_identity(None, folder).certificate, trusted / "denox.pem")

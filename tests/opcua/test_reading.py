@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 from asyncua import ua
 
 from denox_edge.links.link import Point
-from tests.support.opcua import AMMONIA, CLOCK, NOX, PATIENCE, read, readable, station, until
+from tests.support.opcua import AMMONIA, CLOCK, NOX, read, readable, station
+from tests.support.waiting import PATIENCE, until
 
 O2 = Point("tag", "o2")
 

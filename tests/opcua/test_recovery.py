@@ -6,8 +6,9 @@ from asyncua import Client, ua
 from denox_edge.links.link import Outcome
 from denox_edge.links.opcua import session
 from denox_edge.links.opcua.session import Session
-from tests.support.opcua import AMMONIA, NOX, PATIENCE, read, readable, started, station, until
-from tests.support.relay import free_port
+from tests.support.opcua import AMMONIA, NOX, read, readable, started, station
+from tests.support.ports import reserved_port
+from tests.support.waiting import PATIENCE, until
 
 
 async def test_a_hung_server_makes_every_tag_bad_until_it_is_back(tmp_path):
@@ -71,7 +72,7 @@ async def test_the_channel_is_renewed_while_reads_go_on(tmp_path, monkeypatch):
 
 
 async def test_a_restart_with_swapped_namespaces_never_reaches_the_decoy(tmp_path):
-    port, decoy = free_port(), {"tags.nox.opcua": "nsu=urn:decoy;s=ammonia_setpoint"}
+    port, decoy = reserved_port(), {"tags.nox.opcua": "nsu=urn:decoy;s=ammonia_setpoint"}
     async with station(tmp_path, port=port) as before:
         table, index = before.table, before.face.nodes[AMMONIA].NamespaceIndex
         table["opcua"]["url"] = f"opc.tcp://127.0.0.1:{port}"

@@ -17,7 +17,8 @@ from denox_edge.links.opcua.certificates import (
 from denox_shared.errors import BadInput
 from denox_shared.site.opcua import OpcUa
 from denox_simulator.faces.opcua import server_certificate
-from tests.support.opcua import AMMONIA, NOX, PATIENCE, changed, read, started, station, until
+from tests.support.opcua import AMMONIA, NOX, changed, read, started, station
+from tests.support.waiting import PATIENCE, until
 
 
 async def test_trust_must_run_both_ways(tmp_path):

@@ -6,20 +6,8 @@ from denox_shared.site import Site
 from denox_simulator.faces.opcua import with_opcua
 from denox_simulator.faces.serve import Served
 from denox_simulator.unit import Unit
-from tests.support.opcua import (
-    AMMONIA,
-    CLOCK,
-    ENABLE,
-    HEARTBEAT,
-    NOX,
-    PATIENCE,
-    READY,
-    changed,
-    glass,
-    read,
-    station,
-    until,
-)
+from tests.support.opcua import AMMONIA, CLOCK, ENABLE, HEARTBEAT, NOX, READY, changed, glass, read, station
+from tests.support.waiting import PATIENCE, until
 
 URL = "opc.tcp://127.0.0.1:4840"
 

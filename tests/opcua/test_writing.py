@@ -8,18 +8,8 @@ from asyncua.ua.uaerrors import BadTooManyOperations, BadTypeMismatch, BadWriteN
 
 from denox_edge.links.link import Outcome
 from denox_edge.links.opcua import session
-from tests.support.opcua import (
-    AMMONIA,
-    ENABLE,
-    HEARTBEAT,
-    NOX,
-    PATIENCE,
-    READY,
-    read,
-    readable,
-    station,
-    until,
-)
+from tests.support.opcua import AMMONIA, ENABLE, HEARTBEAT, NOX, READY, read, readable, station
+from tests.support.waiting import PATIENCE, until
 
 DONE, REFUSED, UNKNOWN = Outcome.DONE, Outcome.REFUSED, Outcome.UNKNOWN
 

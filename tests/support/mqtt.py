@@ -1,7 +1,5 @@
 """The other clients on a test's broker, and small sites to point at it."""
 
-import asyncio
-import inspect
 import json
 from contextlib import asynccontextmanager, contextmanager
 
@@ -13,19 +11,9 @@ from denox_edge.links.plant import addresses
 from denox_shared.broker import Connection
 from denox_shared.site import Site
 from denox_shared.site.mqtt import Broker, MqttAddress
+from tests.support.waiting import PATIENCE, until
 
-PATIENCE = 60
 NOW = 1_767_571_200
-
-
-async def until(condition):
-    """Wait until the plain or async `condition` gives something true, and return that."""
-    async with asyncio.timeout(PATIENCE):
-        while True:
-            found = condition()
-            if found := await found if inspect.isawaitable(found) else found:
-                return found
-            await asyncio.sleep(0.01)
 
 
 class Peer:

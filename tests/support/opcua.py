@@ -1,6 +1,5 @@
 """A simulated unit behind an OPC UA server and a breakable relay, and a link to it."""
 
-import asyncio
 import math
 from contextlib import asynccontextmanager
 from copy import deepcopy
@@ -17,23 +16,17 @@ from denox_simulator.faces.opcua import NAMESPACE, OpcUaFace, server_certificate
 from denox_simulator.faces.serve import Served
 from denox_simulator.plants import make_plant
 from denox_simulator.unit import Unit
-from tests.support.relay import Relay, free_port
+from tests.support.ports import reserved_port
+from tests.support.relay import Relay
+from tests.support.waiting import PATIENCE, until
 
 NOX, AMMONIA = Point("tag", "nox"), Point("setpoint", "ammonia")
 ENABLE, READY, HEARTBEAT, CLOCK = (Point(kind) for kind in ("enable", "ready", "heartbeat", "clock"))
-PATIENCE = 60
 
 
 @cache
 def glass():
     return make_plant("glass", 0.1)
-
-
-async def until(condition):
-    """Wait for a condition, which may be a coroutine function."""
-    async with asyncio.timeout(PATIENCE):
-        while not (await met if asyncio.iscoroutine(met := condition()) else met):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
 
 
 async def read(link, point):
@@ -116,7 +109,7 @@ class Station:
 
 @asynccontextmanager
 async def station(folder, changes=None, strict=False, encrypted=False, port=None):
-    port, keys = port or free_port(), folder / "keys"
+    port, keys = port or reserved_port(), folder / "keys"
     table = changed(glass().site_table, changes or {})
     table = with_opcua(
         table, f"opc.tcp://127.0.0.1:{port}", True, server_certificate(keys) if encrypted else None
