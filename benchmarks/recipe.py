@@ -6,8 +6,9 @@ It has the history and the weather that benchmarks/control.py gives denox on its
 from argparse import ArgumentParser
 
 import numpy as np
-from control import HISTORY_SEED, Case, show
 
+from benchmarks.closed_loop import HISTORY_SEED, Case
+from denox.commands.columns import in_columns
 from denox_cloud.learning.recipe import Recipe
 from denox_simulator.baselines import run_pid
 from denox_simulator.plants import DOSING_KINDS
@@ -35,6 +36,5 @@ if __name__ == "__main__":
     parser.add_argument("--days", type=float, default=14)
     options = parser.parse_args()
     rows = [row(Case(kind, days=options.days)) for kind in options.kinds]
-    show(
-        f"Simulated, {options.days:g} days. Compliance is the share of hours within the limit.", HEADER, *rows
-    )
+    print(f"Simulated, {options.days:g} days. Compliance is the share of hours within the limit.")
+    print(in_columns([HEADER, *rows]))
