@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from denox.cli import main
 from tests.support.cloud import until
@@ -19,6 +20,7 @@ def left_behind(scratch):
     return [command for command in commands if str(scratch) in command] + list(scratch.glob("denox-demo-*"))
 
 
+@pytest.mark.timeout(1800)
 def test_the_whole_loop_after_a_run_that_was_stopped(tmp_path):
     out, scratch = tmp_path / "new" / "folder", tmp_path / "scratch"
     scratch.mkdir()
