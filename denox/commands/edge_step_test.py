@@ -50,15 +50,15 @@ def step_test(arguments: Namespace) -> Result:
             signal.raise_signal(signal.SIGTERM)
 
     cycles = serve(site, test, arguments.state, [stop_at_the_end])
-    outcome, gains = test.outcome or "it was told to stop", test.findings()
+    outcome, gains = test.outcome or "it was told to stop", test.evidence.findings()
     lines = [
         f"The step test ended after {test.seconds / HOUR:.1f} h and {test.steps} steps, because {outcome}.",
         *(f"  {g['setpoint']} on {g['tag']}: gain {g['gain']:.3g} +/- {g['error']:.2g}" for g in gains),
-        NEXT if test.known else f"The gain is not known well yet, though the data may do. {NEXT}",
+        NEXT if test.evidence.known else f"The gain is not known well yet, though the data may do. {NEXT}",
     ]
     facts = {
         "outcome": outcome,
-        "known": test.known,
+        "known": test.evidence.known,
         "gains": gains,
         "steps": test.steps,
         "stops": test.stops,

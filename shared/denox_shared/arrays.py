@@ -23,3 +23,10 @@ def carry_forward(values: Floats) -> Floats:
 def without_gaps(values: Floats) -> Floats:
     """`carry_forward`, with leading NaNs replaced by the first number. All NaN stays all NaN."""
     return carry_forward(carry_forward(values)[::-1])[::-1]
+
+
+def block_means(table: Floats, rows: int) -> Floats:
+    """The mean of the numbers in each whole block of `rows` rows, and NaN where it has none."""
+    blocks = table[: len(table) // rows * rows].reshape(-1, rows, table.shape[1])
+    counts = (~np.isnan(blocks)).sum(axis=1)
+    return np.nansum(blocks, axis=1) / np.where(counts, counts, np.nan)

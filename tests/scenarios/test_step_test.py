@@ -39,7 +39,7 @@ def test_it_finds_the_gain_inside_the_permit_and_its_data_alone_train_a_model_th
 def test_each_of_two_setpoints_gets_a_gain_of_its_own():
     base = plant("coal-two-sided", 900)
     desk, history = run_to_the_end(base)
-    gains = [each["gain"] for each in desk.controller.findings()]
+    gains = [each["gain"] for each in desk.controller.evidence.findings()]
     assert gains == pytest.approx([true_gain(base, history)] * 2, rel=0.5)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from denox_cloud.learning.excitation import held_steps, step_tests, was_run_by_hand
 from denox_cloud.learning.prediction_error import Fit, Lagged, Search
-from denox_shared.arrays import Floats, Ints, Mask, age, carry_forward
+from denox_shared.arrays import Floats, Ints, Mask, age, block_means, carry_forward
 from denox_shared.model.response import step_response
 from denox_shared.model.whole import physical_sign
 from denox_shared.site import Role
@@ -69,10 +69,7 @@ class Subject:
 
 
 def coarsened(cycle: float, stride: int, levels: Floats, doses: Floats, inputs: Floats) -> Series:
-    columns = np.column_stack([levels, doses, inputs])[: len(levels) // stride * stride]
-    blocks = columns.reshape(-1, stride, columns.shape[1])
-    valid = (~np.isnan(blocks)).sum(axis=1)
-    means = np.nansum(blocks, axis=1) / np.where(valid, valid, np.nan)
+    means = block_means(np.column_stack([levels, doses, inputs]), stride)
     levels, doses, inputs = means[:, 0], means[:, 1 : 1 + doses.shape[1]], means[:, 1 + doses.shape[1] :]
     known, rows = ~np.isnan(levels), np.arange(len(levels))
     # A short gap lies wholly in the past of every usable row, so bridging it does not look ahead.

@@ -1,8 +1,8 @@
 """How far under its limit an average must be aimed.
 
-An upset is made up within the average, unless it comes in the last minutes: those in which the analyser has not
-shown it yet, and those that the valve then needs at its rate limit. The margin is the error of the forecast
-over those minutes, at the limit's `share`.
+An upset is made up within the average, unless it comes in the last minutes: those in which the analyser has
+not shown it yet, and those that the valve then needs at its rate limit. The margin is the error of the
+forecast over those minutes, at the limit's `share`.
 """
 
 import math

@@ -1,16 +1,23 @@
 """Judges, while a step test runs, how well its data pin down each gain. Training makes the model itself."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from denox_shared.arrays import Floats
+from denox_shared.arrays import Floats, block_means, carry_forward
+from denox_shared.durations import MINUTE
 from denox_shared.model.response import step_response
+from denox_shared.site import Site
 
 DEAD_TIMES, LAGS = (0, 1.5, 3, 4.5, 6, 8, 11), (1, 2, 4, 7, 11, 17, 26)
 """In rows."""
 ORDER, RESPONSE_ROWS, FEWEST_ROWS = 5, 100, 50
+KNOWN_WITHIN = 0.07
+"""The gain's standard error, as a share of it."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,60 @@ class Gains:
     lag: float
 
 
+class Evidence:
+    """What a test has recorded of the emissions `tags`, and the gains that it shows."""
+
+    def __init__(self, site: Site, tags: Sequence[str]) -> None:
+        self._site, self._tags = site, tags
+        self._stride = site.cycles(MINUTE)
+        self.row_seconds = self._stride * site.cycle
+        self.gains: dict[str, Gains] = {}
+        """For each tag, in its unit per unit of log dose."""
+        self._cycles: list[list[float]] = []
+        self._columns = np.cumsum([len(tags), len(site.setpoints)])
+
+    def add(self, levels: Sequence[float], held: Mapping[str, float], loads: Sequence[float]) -> None:
+        doses = [
+            math.log(max(held[each.readback], each.least_dose)) for each in self._site.setpoints.values()
+        ]
+        self._cycles.append([*levels, *doses, *loads])
+
+    def fit(self) -> None:
+        levels, doses, loads = np.split(
+            block_means(np.array(self._cycles), self._stride), self._columns, axis=1
+        )
+        for tag, level in zip(self._tags, levels.T, strict=True):
+            if gains := _fit_gains(level, carry_forward(doses), carry_forward(loads)):
+                self.gains[tag] = gains
+
+    @property
+    def known(self) -> bool:
+        """Whether every setpoint is known to lower some emission, and the other way round."""
+        if len(self.gains) < len(self._tags):
+            return False
+        sure = np.array([each.errors < -KNOWN_WITHIN * each.slopes for each in self.gains.values()])
+        return bool(sure.any(axis=0).all() and sure.any(axis=1).all())
+
+    def findings(self) -> list[dict[str, Any]]:
+        """Each gain so far and its standard error, in tag units per setpoint unit at the median dose."""
+        if not self.gains:
+            return []
+        doses = np.exp(np.nanmedian(np.array(self._cycles)[:, slice(*self._columns)], axis=0))
+        return [
+            {"setpoint": name, "tag": tag, "gain": float(slope / dose), "error": float(error / dose)}
+            for tag, gains in self.gains.items()
+            for name, slope, error, dose in zip(
+                self._site.setpoints, gains.slopes, gains.errors, doses, strict=True
+            )
+        ]
+
+
 def _past(series: Floats) -> Floats:
     """[row, column, age], for the rows that have `ORDER` rows before them."""
     return sliding_window_view(series, ORDER + 1, axis=0)[..., ::-1]
 
 
-def fit_gains(levels: Floats, doses: Floats, loads: Floats) -> Gains | None:
+def _fit_gains(levels: Floats, doses: Floats, loads: Floats) -> Gains | None:
     """A prediction-error fit, which the test's own feedback does not bias. NaN in `levels` is no reading."""
     if len(levels) <= FEWEST_ROWS or (rows := ~np.isnan(_past(levels)).any(axis=1)).sum() < FEWEST_ROWS:
         return None

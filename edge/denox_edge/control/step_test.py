@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,9 @@ from denox_edge.control.moves import Room
 from denox_edge.control.planner import Plan
 from denox_edge.control.ride_through import LOAD_LEAP, load_factors
 from denox_edge.control.risk import PEAK_SPAN
-from denox_edge.control.step_gain import Gains, fit_gains
+from denox_edge.control.step_gain import Evidence
 from denox_edge.control.step_pattern import HOLDS, Pattern
 from denox_edge.control.supervisor import Supervisor
-from denox_shared.arrays import carry_forward
 from denox_shared.durations import HOUR, MINUTE, format_duration
 from denox_shared.errors import BadInput
 from denox_shared.model import Model
@@ -25,8 +23,6 @@ from denox_shared.site import Site
 
 LONGEST, SHORTEST = 12 * HOUR, 5 * HOUR
 LARGEST_STEP = 0.2
-KNOWN_WITHIN = 0.07
-"""The gain's standard error, as a share of it."""
 HEADROOM, OWING = 0.92, 0.92
 """Shares of a limit: the test starts only under the first, and only aims low above the second."""
 OFFER_SLACK = 0.04
@@ -58,8 +54,6 @@ class StepTest(Supervisor):
         super().__init__(site, model)
         self.outcome: str | None = None
         """Why it has ended, as a clause."""
-        self.gains: dict[str, Gains] = {}
-        """For each limited emission, in the tag's unit per unit of log dose."""
         self.stops = self.steps = self._fitted_after = 0
         self.seconds = 0.0
         """Since it first took the loop."""
@@ -68,8 +62,7 @@ class StepTest(Supervisor):
         self._first_doses = self._doses = np.empty(0)
         self._pattern: Pattern | None = None
         self._tags = list(dict.fromkeys(each.tag for each in self._emissions))
-        self._rows: list[list[float]] = []
-        self._stride = max(1, round(MINUTE / site.cycle))
+        self.evidence = Evidence(site, self._tags)
         self._loads: deque[float] = deque(maxlen=max(site.cycles(LEVEL_SPAN), 2))
         self._shares: list[deque[float]] = [deque(maxlen=site.cycles(PEAK_SPAN)) for _ in site.limits]
 
@@ -81,7 +74,8 @@ class StepTest(Supervisor):
             self.seconds, self._counted_to = self.seconds + max(now - self._counted_to, 0), now
         self._record()
         if self._pattern and self._pattern.due and self._fitted_after < self.steps:
-            self._fit()
+            self._fitted_after = self.steps
+            self.evidence.fit()
         self.outcome = self.outcome or self._ending()
         if self.outcome:
             self._pattern = None
@@ -98,49 +92,15 @@ class StepTest(Supervisor):
                 shares.append(share)
         if self.steps and not self.outcome:
             levels = [observer.good[tag] if self._pattern else math.nan for tag in self._tags]
-            doses = [
-                math.log(max(held[each.readback], each.least_dose)) for each in self.site.setpoints.values()
-            ]
-            self._rows.append([*levels, *doses, *factors])
-
-    def _fit(self) -> None:
-        self._fitted_after, whole = self.steps, len(self._rows) // self._stride * self._stride
-        rows = np.array(self._rows[:whole]).reshape(-1, self._stride, len(self._rows[0]))
-        counts = (~np.isnan(rows)).sum(axis=1)
-        means = np.nansum(rows, axis=1) / np.where(counts, counts, np.nan)
-        levels, known = means[:, : len(self._tags)], carry_forward(means[:, len(self._tags) :])
-        for tag, level in zip(self._tags, levels.T, strict=True):
-            if gains := fit_gains(level, known[:, :-2], known[:, -2:]):
-                self.gains[tag] = gains
-
-    @property
-    def known(self) -> bool:
-        """Whether every setpoint is known to lower some emission, and the other way round."""
-        if len(self.gains) < len(self._tags):
-            return False
-        sure = np.array([each.errors < -KNOWN_WITHIN * each.slopes for each in self.gains.values()])
-        return bool(sure.any(axis=0).all() and sure.any(axis=1).all())
+            self.evidence.add(levels, held, factors)
 
     @property
     def completed(self) -> bool:
         """Whether it ran its course, and was not cut short."""
-        return self.outcome is not None and (self.known or self.stops < MOST_STOPS)
-
-    def findings(self) -> list[dict[str, Any]]:
-        """Each gain so far and its standard error, in tag units per setpoint unit at the median dose."""
-        if not self.gains:
-            return []
-        doses = np.exp(np.nanmedian(np.array(self._rows)[:, len(self._tags) : -2], axis=0))
-        return [
-            {"setpoint": name, "tag": tag, "gain": float(slope / dose), "error": float(error / dose)}
-            for tag, gains in self.gains.items()
-            for name, slope, error, dose in zip(
-                self.site.setpoints, gains.slopes, gains.errors, doses, strict=True
-            )
-        ]
+        return self.outcome is not None and (self.evidence.known or self.stops < MOST_STOPS)
 
     def _ending(self) -> str | None:
-        if self.seconds >= SHORTEST and self.known:
+        if self.seconds >= SHORTEST and self.evidence.known:
             return "the gain is known"
         if self.seconds >= self._longest:
             return f"its {format_duration(self._longest)} are up"
@@ -181,12 +141,10 @@ class StepTest(Supervisor):
     def _strength(self, index: int) -> float:
         """The most that the emission may fall in one hold, as a share of its limit, per unit of log dose."""
         account = self._accounts[index]
-        if not (gains := self.gains.get(account.limit.tag)):
+        if not (gains := self.evidence.gains.get(account.limit.tag)):
             return STRONGEST
         most = (float(np.linalg.norm(gains.errors)) - gains.slopes.sum()) * account.basis / account.limit.max
-        shown = step_response(
-            np.array(HOLDS[0] / (self._stride * self.site.cycle)), gains.dead_time, gains.lag
-        )
+        shown = step_response(np.array(HOLDS[0] / self.evidence.row_seconds), gains.dead_time, gains.lag)
         return float(min(max(most * shown, WEAKEST), STRONGEST))
 
     def _plan(self, now: float, rooms: Mapping[str, Room]) -> Plan:
