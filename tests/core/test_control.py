@@ -14,7 +14,7 @@ from denox_simulator.baselines import best_pid, run_pid
 from denox_simulator.plants import make_plant
 from denox_simulator.scoring import score
 from denox_simulator.unit import Unit
-from tests.support.scenario import play
+from tests.support.scenario import play, with_setpoint
 from tests.support.trained import trained
 
 
@@ -72,6 +72,13 @@ def test_a_lost_hour_is_not_chased():
     assert "exceedance nox 1h" in outcome.decisions[112].alarms
     assert outcome.dose[118] < 0.8 * outcome.dose[100]
     assert outcome.nox[120:].mean() < 320
+
+
+def test_a_slower_valve_gets_a_wider_margin():
+    plant = make_plant("cement", 0.25, seed=8)
+    quick, slow = (with_setpoint(plant, max_move=move) for move in (240, 20))
+    gaps = [1 - np.median(means(each, play(each))) for each in (quick, slow)]
+    assert 0 < 1.3 * gaps[0] < gaps[1]
 
 
 def test_slip_outranks_nox():
