@@ -51,6 +51,9 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
     doses = np.column_stack([log_dose(site, valid, name) for name in site.setpoints])
     slopes = np.array([response.slope for response in target.responses])
     disturbance = target.transform.forward(valid[limit.tag]) - effect_of_doses(site, valid, target.responses)
+    flows = np.column_stack([valid[readback] for readback in site.readbacks])
+    off = (flows < [each.least_dose for each in site.setpoints.values()]).all(axis=1, keepdims=True)
+    disturbance[off[:, 0]] = np.nan
     # The dead time becomes the analyser's delay, so the gas runs that far ahead of the record.
     delay = round(max(response.dead_time_s for response in target.responses if response.slope) / site.cycle)
     ahead = np.minimum(rows + delay, rows[-1])
@@ -70,7 +73,7 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
         reactor=Identified(
             target.transform, without_gaps(disturbance - doses[0] @ slopes)[ahead], basis[ahead], slopes, kept
         ),
-        analyser=Analyser(delay, INSTANT, 0 * ones, np.isnan(valid[limit.tag])),
+        analyser=Analyser(delay, INSTANT, 0 * ones, np.isnan(disturbance)),
         valve=Valve(INSTANT, 0, 0 * doses),
         measured={},
         molar_load=np.prod([ones, *(np.fmax(load, 1e-9) for load in loads)], axis=0),
@@ -81,10 +84,8 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
         start=datetime.fromtimestamp(valid.start, UTC),
     )
     trace = run_pid(plant, best_pid(plant))
-    reading = np.where(
-        np.isnan(valid[limit.tag]), np.nan, trace.emissions["nox"][np.maximum(rows - delay, 0)]
-    )
-    # Its reagent counts in the same rows as the record's, and not in gaps that were filled for it.
-    unmetered = np.isnan(np.column_stack([valid[readback] for readback in site.readbacks]))
-    flow, demand = (np.where(unmetered, np.nan, each) for each in (trace.flow, trace.demand))
+    # In a gap, and while the record has no reagent flowing, the PID does as the record did.
+    recorded = valid[limit.tag] * basis
+    reading = np.where(np.isnan(disturbance), recorded, trace.emissions["nox"][np.maximum(rows - delay, 0)])
+    flow, demand = (np.where(off | np.isnan(flows), flows, each) for each in (trace.flow, trace.demand))
     return replace(trace, emissions={limit.tag: reading}, flow=flow, demand=demand)

@@ -54,10 +54,12 @@ class Score:
 
 def score(site: Site, trace: Trace) -> Score:
     shares = [share for averages in trace.averages(site) if (share := averages.compliance) is not None]
+    # A simulated plant knows its slip even where the site has no analyser for it.
+    slip = trace.emissions.get(next(iter(site.with_role("slip")), "slip"))
     return Score(
         compliance=min(shares, default=None),
         reagent=float(np.nanmean(trace.flow.sum(axis=1))),
-        slip=float(np.nanmean(trace.emissions["slip"])) if "slip" in trace.emissions else None,
+        slip=None if slip is None else float(np.nanmean(slip)),
         peak=float(np.nanquantile(trace.emissions[site.limits[0].tag], 0.99)),
         travel=float(np.nanmean(np.abs(np.diff(trace.demand, axis=0)).sum(axis=1))),
         in_control=float(trace.in_control.mean()),
