@@ -12,8 +12,8 @@ import numpy as np
 from joblib import Memory
 from threadpoolctl import threadpool_limits
 
+from denox.commands.columns import in_columns
 from denox_cloud.learning.train import train
-from denox_cloud.reports.comparison import as_text
 from denox_edge.control.controller import Controller
 from denox_simulator.baselines import best_pid, floor, run_pid
 from denox_simulator.plants import make_plant
@@ -89,4 +89,4 @@ def workers():
 
 
 def show(title, *rows):
-    print(f"\n{title}\n{as_text([[str(cell) for cell in row] for row in rows])}", flush=True)
+    print(f"\n{title}\n{in_columns([[str(cell) for cell in row] for row in rows])}", end="", flush=True)

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from denox_cloud.running.settings import FROM_ENVIRONMENT
+from tests.support.timescale import timescale_server
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -19,6 +22,18 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set DENOX_DATA to the folder of public plant data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def timescale():
+    with timescale_server() as server:
+        yield server
+
+
+def pytest_configure():
+    """A developer's own cloud must stay out of reach."""
+    for name in (*FROM_ENVIRONMENT.values(), "DENOX_HOME"):
+        os.environ.pop(name, None)
 
 
 def pytest_collection_modifyitems(items):

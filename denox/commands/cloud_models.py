@@ -8,6 +8,7 @@ from typing import Any
 
 from denox.commands import Commands, Result, add_group
 from denox.commands.cloud import add_homed, home_of
+from denox.commands.columns import in_columns
 
 SHOWN = 10
 
@@ -100,7 +101,6 @@ def _run_text(run: dict[str, Any]) -> str:
 
 def show(arguments: Namespace) -> Result:
     """Show a site's models, what its gateway runs, and any drift or alarm."""
-    from denox_cloud.reports.comparison import as_text
     from denox_cloud.rollout.actions import overview
     from denox_edge.reports import stamp
 
@@ -120,7 +120,7 @@ def show(arguments: Namespace) -> Result:
                 f"{release['stage']}: {release['reason']}".strip(": ") if release else "-",
             )
         )
-    lines = [as_text(rows) if facts["models"] else f"{arguments.name} has no model yet."]
+    lines = [in_columns(rows).rstrip() if facts["models"] else f"{arguments.name} has no model yet."]
     if gateway := facts["gateway"]:
         active = facts["active"] or "of its own"
         lines.append(

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from denox.commands import Commands, Result, add_command
+from denox.commands.columns import in_columns
 
 
 def register(commands: Commands) -> None:
@@ -17,7 +18,7 @@ def demo(arguments: Namespace) -> Result:
     """Run the whole loop on a simulated plant, and compare it with PID control."""
     from denox_cloud.demo.report import happenings
     from denox_cloud.demo.story import REPORT, run_demo
-    from denox_cloud.reports.comparison import as_text, score_rows
+    from denox_cloud.reports.comparison import score_rows
     from denox_shared.errors import BadInput
 
     try:
@@ -28,7 +29,7 @@ def demo(arguments: Namespace) -> Result:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     outcome, report = run_demo(arguments.out), arguments.out / REPORT
-    table = as_text(score_rows(outcome.plant.site, outcome.scores))
+    table = in_columns(score_rows(outcome.plant.site, outcome.scores))
     data = {
         "cycles": outcome.cycles,
         "cycles_stored": outcome.cycles_stored,
@@ -37,6 +38,4 @@ def demo(arguments: Namespace) -> Result:
         "runs": outcome.runs,
         "report": str(report),
     }
-    return Result(
-        "\n".join(["", *happenings(outcome), "", table, "", f"All simulated. Report: {report}"]), data
-    )
+    return Result("\n".join(["", *happenings(outcome), "", table, f"All simulated. Report: {report}"]), data)

@@ -51,7 +51,6 @@ class Connection:
     """Connects, subscribes and reconnects on a thread of its own, on which the callbacks run too.
 
     `on_up` follows each granted subscription and `on_down` each loss. An error in a callback is logged.
-    With `durable`, the broker keeps QoS 1 messages for us while we are away, and each needs an `ack`.
     Unreadable credentials raise `BadInput` here. Nothing else raises for trouble on the wire.
     """
 
@@ -64,10 +63,9 @@ class Connection:
         *,
         on_up: Callable[[], object] = lambda: None,
         on_down: Callable[[], object] = lambda: None,
-        durable: bool = False,
     ) -> None:
         self.client_id = broker.client_id or default_id
-        self._broker, self._topics, self._durable = broker, sorted(set(topics)), durable
+        self._broker, self._topics = broker, sorted(set(topics))
         self._on_message, self._on_up, self._on_down = on_message, on_up, on_down
         self._password, self._tls = broker.password(), _tls(broker) if broker.tls else None
         self._changed = threading.Condition()
@@ -112,10 +110,6 @@ class Connection:
         return bool(
             client and client.publish(topic, payload, qos, retain).rc == MQTTErrorCode.MQTT_ERR_SUCCESS
         )
-
-    def ack(self, message: MQTTMessage) -> None:
-        if client := self._client:
-            client.ack(message.mid, message.qos)
 
     def sync(self, timeout: float) -> bool:
         """One round trip. After it, the broker has what we sent, and we have handled what it had sent."""
@@ -176,13 +170,7 @@ class Connection:
 
     def _new_client(self) -> Client:
         """paho resends a client's unfinished messages after a reconnect, so no client is used twice."""
-        client = Client(
-            CallbackAPIVersion.VERSION2,
-            self.client_id,
-            clean_session=not self._durable,
-            reconnect_on_failure=False,
-            manual_ack=self._durable,
-        )
+        client = Client(CallbackAPIVersion.VERSION2, self.client_id, reconnect_on_failure=False)
         client.username_pw_set(self._broker.username, self._password)
         if self._tls:
             client.tls_set_context(self._tls)
@@ -199,7 +187,7 @@ class Connection:
         if answer.is_failure:
             self._refusal = f"refused the connection: {str(answer).lower()}"
         elif self._topics:
-            client.subscribe([(topic, int(self._durable)) for topic in self._topics])
+            client.subscribe([(topic, 0) for topic in self._topics])
         else:
             self._go_up(client)
 

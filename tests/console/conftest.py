@@ -1,17 +1,13 @@
 import pytest
 
-from denox_cloud.running.settings import FROM_ENVIRONMENT
 from tests.support.console import console_home, serving, sign_in, stranger
 
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
     """Shared, so each test makes a unit of its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in FROM_ENVIRONMENT.values():
-            patch.delenv(name, raising=False)
-        home = console_home(tmp_path_factory.mktemp("console") / "home")
-        yield home
+    home = console_home(tmp_path_factory.mktemp("console") / "home")
+    yield home
     home.db.dispose()
 
 

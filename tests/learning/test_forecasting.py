@@ -14,7 +14,7 @@ from denox_cloud.learning.inputs import forecast_inputs, soft_inputs
 from denox_cloud.learning.periods import period_of
 from denox_cloud.learning.predict import predict
 from denox_cloud.learning.scores import score
-from denox_cloud.learning.soft_sensor import estimate_along, evaluate_soft_sensor, fit_soft_sensor
+from denox_cloud.learning.soft_sensor import estimate_along, fit_soft_sensor
 from denox_cloud.learning.train import train
 from denox_shared.errors import BadInput
 from denox_shared.history import read_history
@@ -22,7 +22,7 @@ from denox_shared.model import LiveSoftSensor
 from denox_shared.readings import check_history
 from denox_shared.site import load_site
 from denox_shared.table import History
-from tests.support.learning import START, toy_history, toy_model, toy_site
+from tests.support.learning import START, evaluate_soft_sensor, toy_history, toy_model, toy_site
 
 SITE, RIDGE = toy_site(), ["ridge"]
 

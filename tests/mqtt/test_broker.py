@@ -98,27 +98,6 @@ async def test_a_silent_broker_is_given_up_and_found_again(broker):
         )
 
 
-async def test_a_durable_session_gets_again_what_it_did_not_acknowledge(broker):
-    seen = []
-
-    def session():
-        connection = Connection(Broker(url=broker.url), "ingest", ["t"], seen.append, durable=True)
-        connection.start()
-        assert connection.wait_until_up(PATIENCE)
-        return closing(connection)
-
-    with peer(broker.url) as talker:
-        with session() as first:
-            for payload in "ab":
-                talker.connection.publish("t", payload, qos=1)
-            await until(lambda: len(seen) == 2)
-            first.ack(seen[0])
-            assert first.sync(PATIENCE)
-        with session():
-            await until(lambda: len(seen) == 3)
-    assert [message.payload for message in seen] == [b"a", b"b", b"b"]
-
-
 def test_ids_are_stable_and_differ_by_role_and_owner():
     ids = [
         stable_id("plant", "a"),

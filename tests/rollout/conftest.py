@@ -1,22 +1,8 @@
 import pytest
 
-from denox_cloud.running.settings import FROM_ENVIRONMENT
 from denox_cloud.store import open_store
 from tests.support.cloud import until
 from tests.support.rollout import Gateway
-from tests.support.timescale import timescale_server
-
-
-@pytest.fixture(autouse=True)
-def _own_cloud_only(monkeypatch):
-    for name in FROM_ENVIRONMENT.values():
-        monkeypatch.delenv(name, raising=False)
-
-
-@pytest.fixture(scope="session")
-def timescale():
-    with timescale_server() as server:
-        yield server
 
 
 @pytest.fixture

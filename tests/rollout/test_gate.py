@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from denox_cloud.learning.soft_sensor import evaluate_soft_sensor
 from denox_cloud.learning.train import train
 from denox_cloud.retraining.candidate import retrain
 from denox_cloud.retraining.drift import find_drift
@@ -19,6 +18,7 @@ from denox_shared.site import Site
 from denox_shared.table import History
 from denox_simulator.rig import run
 from denox_simulator.unit import Unit
+from tests.support.learning import evaluate_soft_sensor
 from tests.support.rollout import later_history, later_plant, skewed, with_response, with_target
 from tests.support.trained import trained
 

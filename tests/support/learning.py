@@ -6,6 +6,8 @@ import numpy as np
 import tomlkit
 from scipy.signal import lfilter
 
+from denox_cloud.learning.scores import score
+from denox_cloud.learning.soft_sensor import estimate_along
 from denox_cloud.learning.train import train
 from denox_shared.history import write_history
 from denox_shared.site import Site
@@ -40,3 +42,8 @@ def write_toy(folder, history=None, table=None):
     (folder / "site.toml").write_text(tomlkit.dumps(table or toy_table()), encoding="utf-8")
     write_history(toy_history() if history is None else history, folder / "history.csv")
     return [str(folder / "history.csv"), "--site", str(folder / "site.toml")]
+
+
+def evaluate_soft_sensor(site, good, tag, sensor, first_row=0):
+    found = estimate_along(site, good, sensor, first_row)
+    return score(good[tag][found.rows], found.value, (found.low, found.high))

@@ -7,7 +7,6 @@ import numpy as np
 from denox_cloud.learning.contest import Effort, Start, hold_contest
 from denox_cloud.learning.examples import Examples, in_batches, known_rows, lesson_of, spans_for
 from denox_cloud.learning.inputs import inputs_to_keep, soft_inputs, usable_inputs
-from denox_cloud.learning.scores import Scores, score
 from denox_shared.arrays import Floats, Ints, age
 from denox_shared.model import Channel, SoftSensor, Window
 from denox_shared.model.soft_sensor import mostly_fresh, soft_series
@@ -110,11 +109,3 @@ def estimate_along(site: Site, good: History, sensor: SoftSensor, first_row: int
     rows, series = rows[rows >= first_row], soft_series(sensor.inputs, good)
     parts = [sensor.estimate(series, part) for part in in_batches(rows) if len(part)]
     return Forecasts(rows, *np.concatenate([np.empty((0, 3)), *parts]).T)
-
-
-def evaluate_soft_sensor(
-    site: Site, good: History, tag: str, sensor: SoftSensor, first_row: int = 0
-) -> Scores:
-    """Against the good readings of `tag` from `first_row` on. Earlier rows only fill its window."""
-    found = estimate_along(site, good, sensor, first_row)
-    return score(good[tag][found.rows], found.value, (found.low, found.high))

@@ -27,14 +27,6 @@ def score_rows(site: Site, scores: Mapping[str, Score]) -> list[Sequence[str]]:
     return rows if any(score.slip is not None for score in scores.values()) else [row[:-1] for row in rows]
 
 
-def as_text(rows: Sequence[Sequence[str]]) -> str:
-    """A table for a terminal."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
-    )
-
-
 def add_comparison(page: Page, site: Site, traces: Mapping[str, Trace], scores: Mapping[str, Score]) -> None:
     """The first of `traces` is denox's."""
     limit = site.limits[0]

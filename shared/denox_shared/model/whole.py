@@ -17,8 +17,6 @@ from denox_shared.model.soft_sensor import SoftSensor
 from denox_shared.readings import Habits
 from denox_shared.site import Role, Site
 
-FORMAT = 1
-
 
 class Errors(Part):
     """How wrong the disturbance forecast was on unseen history. Margins start from it."""
