@@ -4,6 +4,13 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 export OMP_NUM_THREADS ?= 1
 export DENOX_DATA ?= $(abspath ../shared/data)
 
+BENCHMARKS := \
+	"control reference families year permits ageing identification --plot docs/dose-by-minute.png" \
+	ideas step_test "speed step peers mpc" opcua_cycle storm \
+	commands edge_commands cloud_commands console history cloud \
+	forecasting "forecasting --days 365 --tags 50" "gas_turbine $(DENOX_DATA)/gas-turbine" \
+	"trial --seeds 5 --plans 20 --period 12h" "combustion --runs 5" "initial_dose --days 5 --runs 3" recipe
+
 .PHONY: setup demo test test-services lint bench
 
 setup: .venv/ready
@@ -34,8 +41,4 @@ lint: setup
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python benchmarks/control.py reference ageing identification permits
-	set -e; for name in "speed step peers mpc commands" forecasting "forecasting --days 365 --tags 50" step_test \
-		opcua_cycle storm history cloud console "trial --seeds 5 --plans 20 --period 12h" "combustion --runs 5" \
-		"initial_dose --days 5 --runs 3" recipe; do $(BIN)/python -m benchmarks.$$name; done
-	$(BIN)/python -m benchmarks.gas_turbine $(DENOX_DATA)/gas-turbine
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done

@@ -1,6 +1,6 @@
 """From simulated history that hides the gain, how well does a step test find it, and at what cost?
 
-python benchmarks/step_test.py [--kinds coal glass] [--seeds 10] [--days 21]
+python -m benchmarks.step_test [--kinds coal glass] [--seeds 10] [--days 21]
 """
 
 import argparse

@@ -9,7 +9,6 @@ from alembic.runtime.migration import MigrationContext
 from numpy.testing import assert_allclose, assert_array_equal
 
 from denox_cloud import store
-from denox_cloud.running.home import free_port
 from denox_cloud.store.database import SCHEMA
 from denox_cloud.store.tables import metadata
 from denox_cloud.store.upkeep import edition, keep_up
@@ -20,6 +19,7 @@ from denox_shared.readings import Quality
 from denox_shared.site import Tag
 from denox_shared.table import History
 from tests.support.cloud import START, batch_of, make_site, values_of
+from tests.support.ports import reserved_port
 
 SITE = make_site()
 
@@ -45,7 +45,7 @@ def test_a_newer_schema_is_refused(db, database_url):
 
 def test_a_database_that_is_down_gives_one_message_without_the_password():
     with pytest.raises(Failed, match="cannot be opened") as caught:
-        store.open_store(f"postgresql://denox:hush@127.0.0.1:{free_port()}/denox")
+        store.open_store(f"postgresql://denox:hush@127.0.0.1:{reserved_port()}/denox")
     assert "hush" not in str(caught.value)
 
 

@@ -13,7 +13,7 @@ from denox_cloud.console.address import certificate_of, console_url, port_of
 from denox_cloud.console.service import serve_console
 from denox_cloud.console.settings import ConsoleSettings
 from denox_cloud.console.users import Role, add_user, remove_user, role_of
-from denox_cloud.running.home import free_port, make_home
+from denox_cloud.running.home import make_home
 from denox_cloud.running.supervisor import running
 from denox_cloud.savings.trial_plan import make_plan
 from denox_shared.durations import HOUR
@@ -32,6 +32,7 @@ from tests.support.console import (
     sign_in,
     stranger,
 )
+from tests.support.ports import reserved_port
 from tests.support.timescale import timescale_server
 
 
@@ -87,7 +88,7 @@ def test_the_fleet_shows_a_saving_only_once_a_trial_has_measured_it(home, denox,
 
 @pytest.mark.usefixtures("home")
 def test_the_cloud_starts_a_console_on_loopback_with_no_user_and_this_one_encrypts(tmp_path):
-    new = make_home(tmp_path / "home", port=0, console={"port": free_port(), "tls": True})
+    new = make_home(tmp_path / "home", port=0, console={"port": reserved_port(), "tls": True})
     url, trust = console_url(new), ssl.create_default_context(cafile=new.ca)
     assert url.startswith("https://127.0.0.1:")
     with running(new, only=["console"]), stranger(url, verify=trust) as client:

@@ -69,9 +69,10 @@ def test_a_mistake_is_named(before, after, words):
     assert all(word in str(error.value) for word in words), error.value
 
 
-def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"], ids=["windows", "old mac"])
+def test_a_file_with_a_mark_and_other_line_ends_reads_the_same(tmp_path, line_end):
     path = tmp_path / "site.toml"
-    path.write_bytes(SITE.replace("\n", "\r\n").encode("utf-8-sig"))
+    path.write_bytes(SITE.replace("\n", line_end).encode("utf-8-sig"))
     assert load_site(path) == parse_site(SITE)
 
 

@@ -15,11 +15,12 @@ from denox_cloud.retraining import runs
 from denox_cloud.retraining.scheduler import Scheduler
 from denox_cloud.retraining.tasks import CPU_QUEUE, GPU_QUEUE, TRAIN, make_app, supervise
 from denox_cloud.rollout.actions import overview
-from denox_cloud.running.home import free_port, make_home
+from denox_cloud.running.home import make_home
 from denox_cloud.store import import_history
 from denox_shared.model import load_model, save_model
 from tests.support.cloud import service, until
 from tests.support.mosquitto import program
+from tests.support.ports import reserved_port
 from tests.support.rollout import NAME, later_history, later_plant, released, skewed, twin
 from tests.support.trained import trained
 
@@ -36,7 +37,7 @@ def redis(tmp_path):
     if url := os.environ.get("DENOX_TEST_QUEUE"):
         yield url
         return
-    port = free_port()
+    port = reserved_port()
     options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
     with subprocess.Popen([program("redis-server"), *options], stdout=subprocess.DEVNULL) as server:
         until(lambda: listens(port))

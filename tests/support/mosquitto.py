@@ -9,7 +9,6 @@ import ipaddress
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -19,6 +18,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.ports import reserved_port
 
 
 def program(name):
@@ -69,8 +70,7 @@ class Mosquitto:
         self.folder, self.config = folder / "mosquitto", config
         self.folder.mkdir(parents=True, exist_ok=True)
         self._program, self._process = program("mosquitto"), None
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = reserved_port()
         self.url = f"{'mqtts' if tls else 'mqtt'}://127.0.0.1:{self.port}"
         self.log = self.folder / "log"
         self._lines = [

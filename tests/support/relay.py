@@ -1,14 +1,7 @@
 """A TCP relay on loopback that breaks in the ways a plant network does."""
 
 import asyncio
-import socket
 from contextlib import suppress
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Relay:

@@ -1,5 +1,6 @@
 """Reading a site file."""
 
+import io
 import tomllib
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def parse_site(text: str, folder: Path = Path()) -> Site:
 def load_site(path: Path) -> Site:
     with content_of("site file", path, LARGEST_FILE) as content:
         try:
-            text = content.decode("utf-8-sig")
+            text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
         except UnicodeDecodeError:
             raise BadInput("TOML must be saved as UTF-8, and this is not") from None
         return parse_site(text, path.absolute().parent)
