@@ -74,6 +74,8 @@ SAME = {
     "shuffled with repeats": HEADER + "".join(ROWS[n] for n in (3, 0, 5, 3, 1, 4, 2, 0)),
     "cut off": wide() + "2024-03-15 00:04:00,4",
     "padding after a crash": wide().replace("-0.5", "\u22120.5") + "\0" * 50,
+    "many empty rows below": wide(";") + ";;\n" * 60,
+    "UTF-16 cut off inside a letter": (wide() + "2024").encode("utf-16")[:-1],
     "a time column per tag": each_row("{0},{1},{0},{2}"),
     **{encoding: wide().encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32")},
 }
@@ -95,6 +97,27 @@ def test_where_a_file_is_cut_into_blocks_changes_nothing(tmp_path, monkeypatch, 
     np.testing.assert_array_equal(pieces["nox"][[6, 7, 23, 31, 40, 199]], [6.5, NAN, 4, NAN, 5.5, 199.5])
     np.testing.assert_array_equal(pieces.values, whole.values)
     assert pieces.notes == whole.notes
+
+
+@pytest.mark.parametrize(
+    "end",
+    [f'{TIMES[5]} 1 2 "a"b"\n{TIMES[5]} 3 4 "a\nb"\n', f"{TIMES[5]} 3 4 a\n "],
+    ids=["two lines in a cell after a stray quote", "a last line of padding"],
+)
+def test_a_block_may_end_anywhere(tmp_path, monkeypatch, end):
+    start = wide(" ", header=("time", "nox", "flow", "note")).replace("0\n", "0 a\n").replace("5\n", "5 a\n")
+    whole = read(tmp_path, start + end)
+    assert whole.values[-1].tolist() == [3, 4]
+    monkeypatch.setattr(decoding, "BLOCK", len(start + end) - 4)
+    assert read(tmp_path, start + end).notes == whole.notes
+
+
+@pytest.mark.parametrize(("encoding", "flow"), [("gbk", "喷氨量"), ("cp1252", "Débit"), ("utf-8", "Débit")])
+def test_the_first_name_that_tells_the_encoding_may_be_far_down(tmp_path, encoding, flow):
+    times = [TIMES[0] + timedelta(minutes=n) for n in range(3000)]
+    content = "time,tag,value\n" + "".join(f"{time},{tag},4.5\n" for tag in ("nox", flow) for time in times)
+    history = read(tmp_path, content.encode(encoding), tags=f'nox = {{}}\nflow.column = "{flow}"')
+    assert history["flow"].tolist() == [4.5] * 3000
 
 
 def test_a_lone_degree_sign_is_no_reason_to_take_a_file_for_utf_16(tmp_path):

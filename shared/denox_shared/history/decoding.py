@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import chain
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -18,23 +19,27 @@ LINES_IN_A_CELL = 10
 
 # A quote that opens a cell, and the rest of that cell if it closes in time.
 _OPENING_QUOTE = re.compile(rf'"(?<![^,;\t|\n]")((?:[^"\n]*+\n){{0,{LINES_IN_A_CELL - 1}}}+[^"\n]*+")?')
+_ENDS_IN_A_CELL = re.compile(r'"(?<![^,;\t|\n ]")(?:[^"]|"")*+\Z')
 
 
 def guess_encoding(path: Path, headers: Collection[str]) -> str:
     """One line of words is little to go by, so the site's own `headers` outrank the library's guess."""
     with path.open("rb") as file:
-        start = file.read(BYTES_JUDGED)
-        start += b"" if 0 in start else file.readline(BYTES_JUDGED)
-    guesses = [
-        guess.encoding
-        for guess in from_bytes(start, threshold=10, cp_isolation=USUAL_ENCODINGS + WIDE_ENCODINGS)
-    ]
-    if "utf_8" in guesses and 0 not in start[:2]:
+        pieces = iter(lambda: file.read(BYTES_JUDGED) + file.readline(BYTES_JUDGED), b"")
+        piece = next(pieces, b"")
+        if 8 * piece.count(0) > len(piece):
+            piece, known = piece[: len(piece) // 4 * 4], USUAL_ENCODINGS + WIDE_ENCODINGS
+        else:
+            # A log that is sorted by tag may have its first accent far down.
+            telling = (each for each in chain([piece], pieces) if not each.isascii())
+            piece, known = next(telling, piece), USUAL_ENCODINGS
+    guesses = [guess.encoding for guess in from_bytes(piece, threshold=10, cp_isolation=known)]
+    if "utf_8" in guesses and 0 not in piece[:2]:
         return "utf_8"
     words = [word.casefold() for word in (*headers, *PLANT_WORDS.split()) if not word.isascii()]
 
     def spelled(encoding: str) -> int:
-        text = start.decode(encoding, "replace").casefold()
+        text = piece.decode(encoding, "replace").casefold()
         return sum(word in text for word in words)
 
     return max([*guesses, *USUAL_ENCODINGS, *RARER_ENCODINGS], key=spelled)
@@ -46,10 +51,10 @@ def read_blocks(path: Path, encoding: str) -> Iterator[str]:
             while block := (file.read(BLOCK) + file.readline()).lstrip("\ufeff"):
                 if '"' in block:
                     for _ in range(LINES_IN_A_CELL):
-                        if not (quotes := block.count('"')) % 2:
+                        if not _ENDS_IN_A_CELL.search(block, len(block) - BYTES_JUDGED):
                             break
                         block += file.readline()
-                    if quotes % 2 or quotes < block.count("\n"):
+                    if (quotes := block.count('"')) % 2 or quotes < block.count("\n"):
                         # Unclosed, a quote would swallow the rows below it.
                         block = _OPENING_QUOTE.sub(lambda quote: quote[0] if quote[1] else "?", block)
                 yield block

@@ -76,7 +76,7 @@ def _tightened(separator: str, block: str) -> str:
 def _fit(lines: list[str], separator: str) -> float:
     """The share of the text that this separator turns into numbers and stamps."""
     fit = 0.0
-    for line in lines[-20:]:
+    for line in [line for line in lines if re.search(r"\d", line)][-20:]:
         row = next(csv.reader([line[:2000].strip()], delimiter=separator, skipinitialspace=True))
         cells = [cell for cell in row[:COLUMNS_JUDGED] if cell.strip()]
         if len(row) > 1 and cells:
@@ -116,7 +116,7 @@ def _fill(grid: Grid, blocks: Iterable[str], usual: int, width: int) -> None:
     tables, done = [], 0
     damaged: list[int] = []
     short: list[int] = []
-    for block in blocks:
+    for block in filter(None, blocks):
         table, uneven = _split(block, grid.separator, usual, width)
         last = len(table) + len(uneven) - 1
         for place, row in uneven.items():
