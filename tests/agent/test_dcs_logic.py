@@ -92,3 +92,13 @@ def test_the_selector_holds_the_ratio_while_nox_is_suspect(selector):
     assert (plc["Demand"], plc["Setpoint"], plc["Track"]) == (pytest.approx(550), pytest.approx(550), True)
     assert selector(MolarLoad=math.nan)["Demand"] == pytest.approx(550)
     assert selector(NoxSuspect=False, LocalDemand=548)["Demand"] == 548
+
+
+def test_a_bias_is_fenced_and_ramps_back_to_the_operators_own_on_a_hand_back():
+    scan = block("DenoxBias")
+    scan(Bias=2, OwnBias=2, BiasLow=-35, BiasHigh=35, MaxMove=4, CycleSeconds=60, ScanSeconds=60)
+    assert scan(Remote=True, ReturnPerMinute=6)["Bias"] == 2
+    assert [scan(Setpoint=value)["Bias"] for value in (-1, -30, math.nan, -50, -6)] == [-1, -5, -5, -5, -6]
+    for expected in (-3, 0, 2, 2):
+        plc = scan(Remote=False, ScanSeconds=30, Setpoint=-30)
+        assert plc["Bias"] == plc["Setpoint"] == expected
