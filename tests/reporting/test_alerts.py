@@ -161,3 +161,12 @@ def test_up_runs_the_service_only_once_it_is_configured(tmp_path, home, receiver
     happen(home, (10, "alarm", "exceedance nox 1h"))
     with running(home, ["alerts"]):
         assert until(lambda: receiver.got)[0]["kind"] == "exceedance"
+
+
+def test_a_unit_whose_events_need_no_further_search_is_still_missed(home, receiver):
+    settings, now = home.settings.alerts, time.time()
+    searched = raise_alerts(home.db, settings, now, 0)
+    assert searched
+    raise_alerts(home.db, settings, later := now + settings.silent_after + 1, 0, searched)
+    deliver(home.db, Webhook(settings), later)
+    assert [each["kind"] for each in receiver.got] == ["silence"]
