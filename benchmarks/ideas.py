@@ -74,15 +74,18 @@ IDEAS = {
     "Margin from the valve's speed": (_fixed_lateness, [SlowValve("sludge")]),
     "Margin from the errors' tail": (_bell_curve, [SLUDGE]),
     "Margin from recent errors": (
-        lambda: patch.object(estimator.Estimator, "_track_errors", lambda _: None),
+        lambda: patch.object(estimator, "ERROR_MEMORY", 1e15),
         [RougherThanHistory("sludge")],
     ),
     "Margin from the time left": (lambda: patch.object(margin, "EARLY_SHARE", 0), [CEMENT]),
     "Margin before a purge": (lambda: patch.object(margin, "PURGE_SHARE", 0), [PurgeBeforeTheHour("sludge")]),
     "Giving up late": (lambda: patch.object(risk, "LOST_BY", 0), [CEMENT]),
-    "Larger moves on a slow catalyst": (lambda: patch.object(formulation, "SOON", np.inf), [COAL]),
+    "Larger moves on a slow catalyst": (
+        lambda: patch.multiple(formulation, SOON=np.inf, TRAVEL_PRICE=0.05),
+        [COAL],
+    ),
     "Gain learnt on line": (lambda: patch.object(effect, "GAIN_RANGE", (1, 1)), [GainHalved("coal")]),
-    "A response that saturates": (_straight_response, [COAL, SLUDGE]),
+    "The square root of NOx in the response": (_straight_response, [COAL, SLUDGE]),
     "Feedforward in the forecaster": (
         lambda: patch.object(train, "choose_inputs", lambda *_, **__: ()),
         [COAL],

@@ -74,6 +74,15 @@ def test_a_lost_hour_is_not_chased():
     assert outcome.nox[120:].mean() < 320
 
 
+def test_an_hour_that_is_only_just_lost_raises_the_alarm():
+    plant = make_plant("cement", 0.5, seed=8)
+    outcome = play(with_setpoint(plant, cap=float(np.median(play(plant).dose))))
+    missed = 1 + np.flatnonzero(means(plant, outcome) > 1.01)
+    assert len(missed)
+    for hour in missed:
+        assert any("exceedance nox 1h" in each.alarms for each in outcome.decisions[60 * hour :][:64])
+
+
 def test_a_slower_valve_gets_a_wider_margin():
     plant = make_plant("cement", 0.25, seed=8)
     quick, slow = (with_setpoint(plant, max_move=move) for move in (240, 20))

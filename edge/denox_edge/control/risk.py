@@ -37,7 +37,7 @@ class LimitRisk:
         self.per_level = math.nan
         """A unit of the transformed tag at the limit, in the permit's unit."""
         self.lost = False
-        """Whether no dose can save the present average."""
+        """Whether, by the forecast, no dose can save the present average."""
         self._length = self._limit.average / site.cycle
         self._sliding = self._limit.rolling or self._length < FEWEST_CYCLES
         self.margin = Margin(site, self._limit, estimator)
@@ -107,9 +107,10 @@ class LimitRisk:
         margins = self._margins(left, until, caution)
         if self._sliding:
             margins *= np.clip((count + left) / self._length, 0.02, 1)
-        lost = banked + ((extremes * basis - limit.max) @ cover.T).min(axis=0) > LOST_BY * margins
-        self._present, self.lost = (cover[0], float(banked[0]), float(count[0] + left[0])), bool(lost[0])
+        best = banked + ((extremes * basis - limit.max) @ cover.T).min(axis=0)
+        self._present, self.lost = (cover[0], float(banked[0]), float(count[0] + left[0])), bool(best[0] > 0)
         # An average that no dose can save is not chased: its remaining cycles only keep to the limit.
+        lost = best > LOST_BY * margins
         owed = np.where(
             lost, np.minimum(banked, 0) + margins * np.minimum(left / self._length, 1), banked + margins
         )
