@@ -52,7 +52,7 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
     slopes = np.array([response.slope for response in target.responses])
     disturbance = target.transform.forward(valid[limit.tag]) - effect_of_doses(site, valid, target.responses)
     flows = np.column_stack([valid[readback] for readback in site.readbacks])
-    off = (flows < [each.least_dose for each in site.setpoints.values()]).all(axis=1, keepdims=True)
+    off = np.all(flows < [each.least_dose for each in site.setpoints.values()], axis=1, keepdims=True)
     disturbance[off[:, 0]] = np.nan
     # The dead time becomes the analyser's delay, so the gas runs that far ahead of the record.
     delay = round(max(response.dead_time_s for response in target.responses if response.slope) / site.cycle)

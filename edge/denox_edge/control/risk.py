@@ -45,7 +45,7 @@ class LimitRisk:
 
         # A dose cannot shape a spike that is quicker than its own lag, so `peak` binds on a running mean.
         span, peak = site.cycles(PEAK_SPAN), self._limit.highest_aim
-        after = math.floor(self.margin.dead_time) + np.unique(np.arange(5) * span // 2)
+        after = np.floor(self.margin.dead_time) + np.unique(np.arange(5) * span // 2)
         softness = max((peak - self._limit.max) / 8, 0.005 * self._limit.max) * span
         self._peak_cover = horizon.cover(after, after + span)
         self._peaks = np.outer([softness - peak * span, softness, 0.5], np.ones(len(after)))
