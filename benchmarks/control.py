@@ -79,10 +79,21 @@ def _limits_table(pool, title, cases):
     show(title, *rows)
 
 
+def _at_full_dose(case):
+    """Hours over the limit, and over 90 % of it, with the valve wide open throughout."""
+    plant = case.weather()
+    widest = np.full((plant.minutes, 1), plant.site.setpoints["ammonia"].range[1])
+    nox, _ = plant.steady_outlet(np.arange(plant.minutes, dtype=float), widest)
+    hours = nox.reshape(-1, 60).mean(axis=1) / plant.site.limits[0].max
+    return case.kind, (hours > 1).sum(), (hours > 0.9).sum()
+
+
 def year(pool, _):
     default_share = (("share", 0.999),)
     cases = {kind: Case(kind, UNSEEN_DRAWS[0], days=365, limit=default_share) for kind in DOSING_KINDS}
     _limits_table(pool, "A year at the default share, with no retraining.", cases)
+    beyond = pool.map(_at_full_dose, cases.values())
+    show("Hours of that year with the valve wide open.", ("Case", "Over the limit", "Over 90 %"), *beyond)
 
 
 def permits(pool, _):
