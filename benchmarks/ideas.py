@@ -78,8 +78,11 @@ IDEAS = {
         [RougherThanHistory("sludge")],
     ),
     "Margin from the time left": (lambda: patch.object(margin, "EARLY_SHARE", 0), [CEMENT]),
-    "Margin before a purge": (lambda: patch.object(margin, "PURGE_SHARE", 0), [PurgeBeforeTheHour("sludge")]),
-    "Giving up late": (lambda: patch.object(risk, "LOST_BY", 0), [CEMENT]),
+    "Margin before a purge": (
+        lambda: patch.object(margin, "PURGE_SHARE", 0),
+        [PurgeBeforeTheHour("sludge"), PurgeBeforeTheHour("glass")],
+    ),
+    "Giving up late": (lambda: patch.object(risk, "LOST_BY", 0), [CEMENT, SlowValve("cement")]),
     "Larger moves on a slow catalyst": (
         lambda: patch.multiple(formulation, SOON=np.inf, TRAVEL_PRICE=0.05),
         [COAL],
