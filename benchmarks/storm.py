@@ -95,7 +95,9 @@ class Judge(Served):
                 decided[record.time].append(record.decision["setpoints"])
         unrecorded = 0
         for cycle, at, name, value in self.writes:
-            if not decided[at] and any(0 <= kill - cycle < 100 for kill in kills):
+            # A restart within the cycle of the kill records that cycle anew, with no setpoint.
+            recorded = any(decided[at]) if cycle in kills else decided[at]
+            if not recorded and any(0 <= kill - cycle < 100 for kill in kills):
                 unrecorded += 1
             elif not any(math.isclose(each.get(name, math.nan), value, rel_tol=1e-6) for each in decided[at]):
                 self.violations["stale"] += 1
