@@ -4,7 +4,6 @@ benchmarks/stores.py describes the small and the large store. Import, export and
 history, and each unit has one message set aside. `up` is timed until every service is ready.
 """
 
-import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import numpy as np
 import tomlkit
 
 from benchmarks.stores import BOILER, compare, trial_of
+from benchmarks.timing import cpu_of_children
 from denox_cloud import store
 from denox_cloud.running.home import make_home
 from denox_cloud.store.aside import put_aside
@@ -68,7 +68,7 @@ class Receiver(BaseHTTPRequestHandler):
 
 def clocks():
     """Wall seconds, and the CPU seconds of the children that have ended."""
-    return np.array([time.perf_counter(), os.times().children_user + os.times().children_system])
+    return np.array([time.perf_counter(), cpu_of_children()])
 
 
 def denox(line, home):

@@ -7,7 +7,6 @@ python -m benchmarks.commands [train replay "fleet train" ...]
 """
 
 import asyncio
-import os
 import subprocess
 import sys
 import time
@@ -21,6 +20,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import tomlkit
 
+from benchmarks.timing import cpu_of_children
 from denox_shared.history import write_history
 from denox_shared.site import Site
 from denox_simulator.boiler import Boiler
@@ -36,10 +36,6 @@ from tests.support.ports import reserved_port
 
 USUAL_DAYS, DAYS = 21, (3, 210)
 BOILERS = 20
-
-
-def cpu_of_children():
-    return os.times().children_user + os.times().children_system
 
 
 @cache

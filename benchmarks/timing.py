@@ -1,5 +1,6 @@
 """A table that times each job on a small and a large input."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -10,6 +11,10 @@ from functools import partial
 from multiprocessing import get_context
 
 HEADER = "| What |" + " Input | Wall s | CPU s | Peak MB |" * 2 + "\n" + "|---" * 9 + "|"
+
+
+def cpu_of_children() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def command(*words: object) -> partial:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.signal import lfilter
 
-from denox_shared.arrays import Floats, without_gaps
+from denox_shared.arrays import Floats, Mask, without_gaps
 from denox_shared.model import Response
 from denox_shared.site import Site
 from denox_shared.table import History
@@ -16,6 +16,11 @@ def log_dose(site: Site, history: History, setpoint: str) -> Floats:
     least = site.setpoints[setpoint].least_dose
     flow = without_gaps(history[site.setpoints[setpoint].readback])
     return np.log(np.fmax(flow, least))
+
+
+def reagent_off(site: Site, flows: Floats) -> Mask:
+    """Rows in which no setpoint doses. `flows` has a column per setpoint, and NaN is not off."""
+    return np.asarray(np.all(flows < [each.least_dose for each in site.setpoints.values()], axis=1))
 
 
 def effect_of_doses(site: Site, history: History, responses: Iterable[Response]) -> Floats:

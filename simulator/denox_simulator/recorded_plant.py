@@ -11,7 +11,7 @@ from denox_shared.permit import basis_factor
 from denox_shared.site import Site
 from denox_shared.table import History
 from denox_simulator.baselines import best_pid, run_pid
-from denox_simulator.effect import effect_of_doses, log_dose
+from denox_simulator.effect import effect_of_doses, log_dose, reagent_off
 from denox_simulator.plants.plant import Analyser, Plant, Valve
 from denox_simulator.plants.reactors import Gas
 from denox_simulator.scoring import Trace
@@ -52,8 +52,8 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
     slopes = np.array([response.slope for response in target.responses])
     disturbance = target.transform.forward(valid[limit.tag]) - effect_of_doses(site, valid, target.responses)
     flows = np.column_stack([valid[readback] for readback in site.readbacks])
-    off = np.all(flows < [each.least_dose for each in site.setpoints.values()], axis=1, keepdims=True)
-    disturbance[off[:, 0]] = np.nan
+    off = reagent_off(site, flows)
+    disturbance[off] = np.nan
     # The dead time becomes the analyser's delay, so the gas runs that far ahead of the record.
     delay = round(max(response.dead_time_s for response in target.responses if response.slope) / site.cycle)
     ahead = np.minimum(rows + delay, rows[-1])
@@ -87,5 +87,6 @@ def tuned_pid_on(site: Site, valid: History, model: Model) -> Trace:
     # In a gap, and while the record has no reagent flowing, the PID does as the record did.
     recorded = valid[limit.tag] * basis
     reading = np.where(np.isnan(disturbance), recorded, trace.emissions["nox"][np.maximum(rows - delay, 0)])
-    flow, demand = (np.where(off | np.isnan(flows), flows, each) for each in (trace.flow, trace.demand))
+    as_recorded = off[:, None] | np.isnan(flows)
+    flow, demand = (np.where(as_recorded, flows, each) for each in (trace.flow, trace.demand))
     return replace(trace, emissions={limit.tag: reading}, flow=flow, demand=demand)

@@ -11,6 +11,7 @@ from denox_shared.model import Channel, Learnt
 from denox_shared.readings import Checked, Quality
 from denox_shared.site import Site
 from denox_shared.table import History
+from denox_simulator.effect import reagent_off
 
 DOSING_ROLES = ("flue_flow", "inlet_emission", "reagent")
 MOST_INPUTS, MOST_TELLING = 12, 16
@@ -24,8 +25,9 @@ def running(site: Site, history: History) -> Mask:
         flow = carry_forward(history[tag])
         if not np.isnan(flow).all():
             stopped |= flow < 0.2 * np.nanquantile(flow, 0.9)
-    off = [carry_forward(history[s.readback]) < s.least_dose for s in site.setpoints.values()]
-    return ~(stopped | np.all(off, axis=0)) if off else ~stopped
+    if site.setpoints:
+        stopped |= reagent_off(site, carry_forward(np.column_stack([history[tag] for tag in site.readbacks])))
+    return ~stopped
 
 
 def as_read(checked: Checked, tag: str) -> Floats:
